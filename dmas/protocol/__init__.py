@@ -1,0 +1,1 @@
+"""Messages, ids, encryption, events and errors. Nothing here does I/O."""

@@ -1,0 +1,135 @@
+"""Every expected failure, sorted by whose fault it is: yours, the peer's or the chain's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+
+class DmasError(Exception):
+    """The base of every failure that the workbench expects."""
+
+
+class InputError(DmasError):
+    """You erred: an argument, a file or the set-up is wrong."""
+
+
+class MalformedDid(InputError):
+    """The text is not a `did:ethr` identifier of this chain."""
+
+
+class UnknownAgent(InputError):
+    """The DID is not in the registry."""
+
+
+class RevokedAgent(InputError):
+    """The DID was revoked, so it starts nothing new."""
+
+
+class TooLarge(InputError):
+    """A stated limit of size or depth was passed."""
+
+
+class BudgetExceeded(InputError):
+    """The advertised fee is more than what is left of the budget."""
+
+
+class UnsupportedSettlement(InputError):
+    """The two agents have no settlement in common."""
+
+
+class MissingProgram(InputError):
+    """An optional program or package is needed and is not installed."""
+
+
+class DamagedFile(InputError):
+    """A stored file cannot be read. It is left as it was."""
+
+
+class PeerError(DmasError):
+    """The other agent failed or cheated."""
+
+
+class Unreachable(PeerError):
+    """The peer or its store did not answer."""
+
+
+class MalformedMessage(PeerError):
+    """The bytes are not a message of this protocol."""
+
+
+class Tampered(PeerError):
+    """A payload, envelope, signature or key is not the one that was committed."""
+
+
+class NotCommitted(PeerError):
+    """The message has no commitment behind it."""
+
+
+class Expired(PeerError):
+    """The request's expiry has passed."""
+
+
+class Busy(PeerError):
+    """The service agent is at its cap of unpaid exchanges."""
+
+
+class Overcharged(PeerError):
+    """The committed fee is above the advertised one."""
+
+
+class UntrustedCondition(PeerError):
+    """The condition is not one that the proxy agent asked for, trusts and can fulfil."""
+
+
+class ConditionUnmet(PeerError):
+    """The key was asked for before its condition was fulfilled."""
+
+
+class KeyWithheld(PeerError):
+    """The condition was fulfilled and the key did not come."""
+
+
+class HandlerFailed(PeerError):
+    """The service agent's handler raised, hung or was lost in a crash. No fee is due."""
+
+
+class ReferralCycle(PeerError):
+    """A referral leads back to an agent on the path that produced it."""
+
+
+class ChainError(DmasError):
+    """The chain or its node failed."""
+
+
+class NodeUnreachable(ChainError):
+    """The node did not answer."""
+
+
+class InsufficientFunds(ChainError):
+    """The account cannot pay for the transaction."""
+
+
+class Reverted(ChainError):
+    """A contract refused. `error` is the name of its Solidity error and `values` what that carried."""
+
+    def __init__(self, message: str, error: str = "", values: dict[str, object] | None = None) -> None:
+        super().__init__(message)
+        self.error = error
+        self.values = values or {}
+
+
+def describe(error: BaseException) -> str:
+    """One line that names the error and its cause."""
+    return f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def validating(what: str, error: type[DmasError] = InputError) -> Iterator[None]:
+    """Turn a failed validation into `error`. The values stay out of the message: they may be secrets."""
+    try:
+        yield
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        field = ".".join(map(str, first["loc"]))[:80]
+        raise error(f"{what} is not valid: {field + ': ' if field else ''}{first['msg']}") from None

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from pydantic import ValidationError
 
 
 class DmasError(Exception):
     """The base of every failure that the workbench expects."""
+
+    exchange: Any = None  # the `Exchange` that failed, if one did
 
 
 class InputError(DmasError):

@@ -1,6 +1,12 @@
-"""What a handler is given, and the three things it can reply."""
+"""What a handler is given, the three things it can reply, and the record of a finished exchange."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from dmas.protocol.errors import DmasError, InputError
+from dmas.protocol.events import Event, Outcome, Transaction
+from dmas.protocol.ids import AgentRef, did_of
 
 
 @dataclass(frozen=True)
@@ -13,14 +19,83 @@ class Turn:
 
 @dataclass(frozen=True)
 class Request:
-    """What a handler is asked."""
+    """What a handler is asked. `context` holds the earlier turns that the caller chose to share, oldest first."""
 
     text: str
     context: tuple[Turn, ...] = ()
 
 
 @dataclass(frozen=True)
-class Decline:
-    """The request is not this agent's to answer."""
+class Exchange:
+    """One Com(u, s), however it ended. `id` is None if the DID did not resolve, so nothing was built."""
+
+    id: str | None
+    agent: str
+    did: str
+    outcome: Outcome
+    fee: int = 0  # wei that left the proxy agent
+    reply: "Reply | None" = None
+    error: DmasError | None = None
+    depth: int = 0
+    referrer: str | None = None  # a DID
+    events: tuple[Event, ...] = field(default=(), repr=False)
+
+    @property
+    def transactions(self) -> list[str]:
+        """The hashes of this exchange's own transactions, both sides'."""
+        return [event.hash for event in self.events if isinstance(event, Transaction)]
+
+    @property
+    def gas(self) -> int:
+        """The gas that those transactions used."""
+        return sum(event.gas for event in self.events if isinstance(event, Transaction))
+
+
+@dataclass(frozen=True)
+class _Reply:
+    _exchange: Exchange | None = field(default=None, kw_only=True, compare=False, repr=False)
+
+    @property
+    def exchange(self) -> Exchange:
+        """The exchange that bought this reply: its fee, gas, transactions and events."""
+        if self._exchange is None:
+            raise InputError("this reply was made by hand, so no exchange is behind it")
+        return self._exchange
+
+    @property
+    def agent(self) -> str:
+        """The name of the agent that replied."""
+        return self.exchange.agent
+
+    @property
+    def did(self) -> str:
+        """The DID of the agent that replied."""
+        return self.exchange.did
+
+
+@dataclass(frozen=True)
+class Answer(_Reply):
+    """A terminal response."""
+
+    text: str
+
+
+@dataclass(frozen=True, init=False)
+class Referral(_Reply):
+    """A non-terminal response: ask these agents, the first one first."""
+
+    dids: tuple[str, ...]
+
+    def __init__(self, dids: Iterable[AgentRef], **bought: Any) -> None:
+        super().__init__(**bought)
+        object.__setattr__(self, "dids", (dids,) if isinstance(dids, str) else tuple(map(did_of, dids)))
+
+
+@dataclass(frozen=True)
+class Decline(_Reply):
+    """The request is not this agent's to answer. It costs no fee."""
 
     reason: str
+
+
+Reply = Answer | Referral | Decline

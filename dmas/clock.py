@@ -1,0 +1,82 @@
+"""Time, and the tasks that run in it."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Clock:
+    """Seconds since 1970, as the running event loop counts them. A loop with virtual time makes it virtual."""
+
+    def __init__(self, epoch: float | None = None) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._offset = (time.time() if epoch is None else epoch) - self._loop.time()
+
+    def now(self) -> float:
+        """The time. It never goes back."""
+        return self._offset + self._loop.time()
+
+    async def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a user's function, plain or async, without letting it block the other agents."""
+        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+        return await resolved(function(*args) if is_async else await self.offload(function, *args))
+
+    async def offload(self, function: Callable[..., T], *args: Any) -> T:
+        """Run a blocking function in a daemon thread, so that one that hangs cannot keep Python from exiting."""
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(function(*args))
+            except Exception as error:
+                # A future cannot carry StopIteration, and the caller would wait for ever.
+                future.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
+
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        return await asyncio.wrap_future(future)
+
+
+async def resolved(value: Any) -> Any:
+    """What a plain or an async function gave."""
+    return await value if inspect.isawaitable(value) else value
+
+
+class Tasks:
+    """Work that outlives the call that started it, and ends with its owner."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T], *, detached: bool = False) -> asyncio.Task[T]:
+        """Start `work`. A detached task does not act for whoever started it."""
+        task = asyncio.create_task(work, context=contextvars.Context() if detached else None)
+        self._running.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    async def shielded(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work`, which runs to its end even if the caller is cancelled."""
+        task = self.start(work)
+        await asyncio.wait([task])
+        return task.result()
+
+    async def finish(self, timeout: float = 0) -> None:
+        """Wait up to `timeout` seconds for what is running, and cancel the rest."""
+        if self._running and timeout:
+            await asyncio.wait(self._running, timeout=timeout)
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled():
+            task.exception()  # whoever still waits gets it; nobody else is owed a warning

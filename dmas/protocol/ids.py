@@ -1,0 +1,71 @@
+"""Hashes, addresses, DIDs and exchange ids."""
+
+import re
+from functools import lru_cache
+from typing import Protocol
+
+from eth_abi import abi as eth_abi
+from eth_hash.auto import keccak as keccak
+from eth_utils.address import to_checksum_address
+
+from dmas.protocol.errors import MalformedDid
+
+DEVELOPMENT_CHAIN_ID = 31337
+NO_CONDITION = "0x" + "00" * 20
+ZERO_HASH = bytes(32)
+
+_DID = re.compile(r"did:ethr:(0x[0-9a-fA-F]{1,16}):(0x[0-9a-fA-F]{40})")
+
+
+class _HasDid(Protocol):
+    @property
+    def did(self) -> str: ...
+
+
+AgentRef = str | _HasDid
+"""An agent or its DID."""
+
+
+@lru_cache(maxsize=65_536)
+def checksum(address: str) -> str:
+    """The one spelling of an address that the workbench uses."""
+    return to_checksum_address(address)
+
+
+def hex_of(data: bytes) -> str:
+    """Bytes as Ethereum writes them."""
+    return "0x" + data.hex()
+
+
+def bytes_of(text: str) -> bytes:
+    """The inverse of `hex_of`."""
+    return bytes.fromhex(text.removeprefix("0x"))
+
+
+def make_did(chain_id: int, address: str) -> str:
+    """The DID of an identity on a chain."""
+    return f"did:ethr:{chain_id:#x}:{checksum(address)}"
+
+
+def did_of(agent: AgentRef) -> str:
+    """The DID of an agent. A DID is passed through unchecked."""
+    did = getattr(agent, "did", agent)
+    if not isinstance(did, str):
+        raise MalformedDid(f"expected an agent or a DID, got {type(agent).__name__}")
+    return did
+
+
+def address_of(did: str, chain_id: int) -> str:
+    """The identity address inside a DID of this chain."""
+    match = _DID.fullmatch(did)
+    if match is None:
+        raise MalformedDid(f"{did[:80]!r} is not of the form did:ethr:{chain_id:#x}:<address>")
+    if int(match[1], 16) != chain_id:
+        raise MalformedDid(f"{did} belongs to chain {int(match[1], 16)}, and this is chain {chain_id}")
+    return checksum(match[2])
+
+
+def exchange_id(chain_id: int, ledger: str, proxy: str, service: str, request_hash: bytes) -> bytes:
+    """The same value as `ExchangeLedger.exchangeId`."""
+    types = ["uint256", "address", "address", "address", "bytes32"]
+    return keccak(eth_abi.encode(types, [chain_id, ledger, proxy, service, request_hash]))

@@ -1,0 +1,49 @@
+"""Every limit of size, depth and rate, in one place."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+from dmas.protocol.errors import InputError, TooLarge
+
+KIB = 1024
+MIB = 1024 * KIB
+ETHER = 10**18
+
+MAX_WEI = 2**128
+MAX_BODY_BYTES = 2 * MIB  # an encoded payload or reply
+MAX_MESSAGE_BYTES = 2 * MAX_BODY_BYTES + 64 * KIB  # a body travels as hex, with its proof
+MAX_CAPABILITY_BYTES = 16 * KIB
+MAX_TERMS_BYTES = 1 * KIB
+MAX_REFERRALS = 1_000
+MAX_HOPS = 8  # subcontractors of subcontractors
+MAX_SEARCH_EXCHANGES = 10_000
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one agent puts up with. Times are in seconds."""
+
+    handler_timeout: float = 60  # an SA gives up on its handler
+    response_timeout: float = 180  # a PA gives up on a response commitment
+    patience: float = 10  # a PA stops asking for a key, and leaves it to its upkeep
+    lifetime: int = 600  # from a request to its expiry
+    max_lifetime: int = 3_600  # the furthest expiry that an SA accepts
+    retention: int = 86_400  # how long journals keep an exchange after its expiry
+    unpaid_per_proxy: int = 64
+    unpaid_total: int = 2_048
+    channel_fees: int = 1_000  # a channel's deposit covers this many fees, if the wallet allows
+    redeem_every: float = 300
+
+
+def require_size(what: str, data: bytes, limit: int) -> bytes:
+    """Pass `data` through, unless it is longer than `limit`."""
+    if len(data) > limit:
+        raise TooLarge(f"{what} is {len(data):,} bytes; the limit is {limit:,}")
+    return data
+
+
+def require_wei(what: str, amount: object) -> int:
+    """Pass an amount of money through, unless it is not one."""
+    if isinstance(amount, bool) or not isinstance(amount, Integral) or not 0 <= int(amount) < MAX_WEI:
+        raise InputError(f"{what} must be a whole number of wei, from 0 up to 2**128, not {amount!r}")
+    return int(amount)

@@ -1,0 +1,50 @@
+"""The base of every record that is sent or stored: frozen, validated, written as JSON."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+
+from dmas.protocol.errors import DmasError, MalformedMessage, validating
+from dmas.protocol.ids import bytes_of, checksum, hex_of
+from dmas.protocol.limits import MAX_WEI
+
+
+def _from_hex(value: Any) -> Any:
+    return bytes_of(value) if isinstance(value, str) else value
+
+
+def _from_decimal(value: Any) -> Any:
+    return int(value) if isinstance(value, str) else value
+
+
+_READ_HEX = BeforeValidator(_from_hex)
+_WRITE_HEX = PlainSerializer(hex_of, when_used="json")
+
+Hex = Annotated[bytes, _READ_HEX, _WRITE_HEX]
+Hash = Annotated[bytes, Field(min_length=32, max_length=32), _READ_HEX, _WRITE_HEX]
+Address = Annotated[str, Field(pattern=r"^0x[0-9a-fA-F]{40}$"), AfterValidator(checksum)]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+# A decimal string in JSON, because other languages read large numbers as floats.
+Wei = Annotated[
+    int, Field(strict=True, ge=0, lt=MAX_WEI), BeforeValidator(_from_decimal), PlainSerializer(str, when_used="json")
+]
+
+
+class Model(BaseModel):
+    """A frozen record with a JSON form."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, populate_by_name=True, hide_input_in_errors=True)
+
+    def encode(self) -> bytes:
+        """Compact UTF-8 JSON."""
+        return self.model_dump_json(by_alias=True).encode()
+
+    @classmethod
+    def decode(cls, data: bytes, what: str = "", error: type[DmasError] = MalformedMessage) -> Self:
+        """Read untrusted bytes. Anything wrong with them raises `error`."""
+        with validating(what or f"the {cls.__name__.lower()}", error):
+            return cls.model_validate_json(data)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return self.model_copy(update=changes)

@@ -1,0 +1,1 @@
+"""Finding agents by delegation: strategies, termination rules and FirstSelect."""

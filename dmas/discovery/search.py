@@ -1,0 +1,192 @@
+"""One discovery in progress: what a strategy works with, and what it leaves behind."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, Protocol
+
+from dmas.clock import Tasks
+from dmas.discovery.termination import Alarm, Stop
+from dmas.protocol import events
+from dmas.protocol.capability import Capability, Profile
+from dmas.protocol.errors import ReferralCycle
+from dmas.protocol.events import Event, Party
+from dmas.protocol.limits import MAX_SEARCH_EXCHANGES
+from dmas.protocol.replies import Answer, Exchange, Referral
+from dmas.protocol.trace import Scope
+
+
+class Call(Protocol):
+    """An exchange under way."""
+
+    async def result(self) -> Exchange:
+        """Its record. A failure is an outcome, not an exception."""
+
+    def interrupt(self) -> None:
+        """Walk away, unless the fee is already promised."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An agent that could be asked. `capability` is None if its DID does not resolve."""
+
+    did: str
+    name: str
+    depth: int = 0
+    referrer: "Candidate | None" = field(default=None, repr=False, compare=False)
+    capability: Capability | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def fee(self) -> int:
+        """The advertised fee."""
+        return self.capability.fee if self.capability else 0
+
+    @property
+    def party(self) -> Party:
+        """How events name this agent."""
+        return Party(self.did, self.name)
+
+    def ancestors(self) -> Iterator["Candidate"]:
+        """The referrer, its referrer, and so on."""
+        ancestor = self.referrer
+        while ancestor is not None:
+            yield ancestor
+            ancestor = ancestor.referrer
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """A finished search. `answers` is the paper's R; `exchanges` are in starting order."""
+
+    text: str
+    answers: list[Answer]
+    exchanges: list[Exchange] = field(repr=False)
+    reason: Literal["stopped", "exhausted", "limit"]
+    cycles: list[ReferralCycle] = field(repr=False)
+    events: tuple[Event, ...] = field(default=(), repr=False)
+
+    @property
+    def spent(self) -> int:
+        """Fees paid, in wei. Gas is not part of it."""
+        return sum(exchange.fee for exchange in self.exchanges)
+
+    @property
+    def visited(self) -> list[str]:
+        """The names of the agents that were asked, in order."""
+        return [exchange.agent for exchange in self.exchanges]
+
+
+Strategy = Callable[["Search"], Awaitable[None]]
+
+
+class Search:
+    """Gives a strategy its `start`, Com as `visit`, and τ as `done`, and keeps the books for it."""
+
+    def __init__(
+        self,
+        text: str,
+        start: Iterable[str],
+        *,
+        com: Callable[[str], Call],
+        lookup: Callable[[str], Profile | None],
+        stop: Stop,
+        scope: Scope,
+        revisit: bool = False,
+    ) -> None:
+        self._com, self._lookup, self._stop, self._scope, self._revisit = com, lookup, stop, scope, revisit
+        self.text = text
+        self.start = [self._candidate(did, None) for did in start]
+        self.answers: list[Answer] = []
+        self.started = 0
+        self.spent = 0
+        self._began = scope.trace.now()
+        self._asked: set[str] = set()
+        self._waiting: set[Call] = set()
+        self._exchanges: dict[int, Exchange] = {}
+        self._cycles: list[ReferralCycle] = []
+        self._reason: Literal["stopped", "limit"] | None = None
+
+    @property
+    def seconds(self) -> float:
+        """Time since the search began."""
+        return self._scope.trace.now() - self._began
+
+    async def done(self) -> bool:
+        """Whether τ holds. Once it has held, the search stays done."""
+        if self._reason is None and await self._stop(self):
+            self._reason = "stopped"
+        if self._reason is None and self.started >= MAX_SEARCH_EXCHANGES:
+            self._reason = "limit"
+        return self._reason is not None
+
+    async def visit(self, candidate: Candidate) -> list[Candidate]:
+        """Com(u, s). An answer is added to R; a referral's agents are returned; a failure is recorded."""
+        if await self.done():
+            return []
+        referrer = candidate.referrer.party if candidate.referrer else None
+        if candidate.did in self._asked and not self._revisit:
+            self._scope.emit(events.Skipped, agent=candidate.party, referrer=referrer, cycle=self._cycle(candidate))
+            return []
+        self._asked.add(candidate.did)
+        self._scope.emit(events.Visited, agent=candidate.party, depth=candidate.depth, referrer=referrer)
+
+        exchange = await self._exchange(candidate)
+        if isinstance(exchange.reply, Answer):
+            self.answers.append(replace(exchange.reply, _exchange=exchange))
+        if not isinstance(exchange.reply, Referral):
+            return []
+        forwarded = [self._candidate(did, candidate) for did in exchange.reply.dids]
+        self._scope.emit(events.Referred, agent=candidate.party, candidates=tuple(c.party for c in forwarded))
+        return forwarded
+
+    async def run(self, strategy: Strategy) -> Discovery:
+        """Let `strategy` work until it returns."""
+        name = getattr(strategy, "__name__", type(strategy).__name__)
+        self._scope.emit(events.SearchStarted, strategy=name, candidates=tuple(c.party for c in self.start))
+        alarms = Tasks()
+        for alarm in self._stop.alarms:
+            alarms.start(self._watch(alarm))
+        try:
+            await strategy(self)
+        finally:
+            self._interrupt()
+            await alarms.finish()
+        reason = self._reason or "exhausted"
+        self._scope.emit(events.SearchEnded, reason=reason)
+        exchanges = [exchange for _, exchange in sorted(self._exchanges.items())]
+        return Discovery(self.text, self.answers, exchanges, reason, self._cycles)
+
+    async def _exchange(self, candidate: Candidate) -> Exchange:
+        place, call = self.started, self._com(candidate.did)
+        self.started += 1
+        self._waiting.add(call)
+        exchange = await call.result()  # if this is cancelled, the call stays listed and `run` interrupts it
+        self._waiting.discard(call)
+        referrer = candidate.referrer.did if candidate.referrer else None
+        self._exchanges[place] = exchange = replace(exchange, depth=candidate.depth, referrer=referrer)
+        self.spent += exchange.fee
+        return exchange
+
+    async def _watch(self, alarm: Alarm) -> None:
+        await alarm(self)
+        if await self._stop(self):
+            self._reason = "stopped"
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        for call in self._waiting:
+            call.interrupt()
+
+    def _cycle(self, candidate: Candidate) -> bool:
+        path = [candidate.name]
+        for ancestor in candidate.ancestors():
+            path.append(ancestor.name)
+            if ancestor.did == candidate.did:
+                self._cycles.append(ReferralCycle(" → ".join(reversed(path))))
+                return True
+        return False
+
+    def _candidate(self, did: str, referrer: Candidate | None) -> Candidate:
+        depth = referrer.depth + 1 if referrer else 0
+        if profile := self._lookup(did):
+            return Candidate(profile.did, profile.name, depth, referrer, profile.capability)
+        return Candidate(did, did[:80], depth, referrer)

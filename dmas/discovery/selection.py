@@ -1,0 +1,73 @@
+"""The paper's FirstSelect, and a router's choice among its children, which is the same question."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from cachetools import LRUCache
+
+from dmas.clock import resolved
+from dmas.protocol.capability import Listing, Profile
+from dmas.protocol.errors import InputError
+from dmas.protocol.ids import AgentRef
+
+Selector = Callable[[str, Sequence[Profile]], Sequence[AgentRef] | Awaitable[Sequence[AgentRef]]]
+"""Given a request's text and the agents to choose from, returns those worth asking, best first."""
+
+Scorer = Callable[[str], Sequence[float]]
+
+
+def entry_points(services: Sequence[Profile]) -> tuple[Profile, ...]:
+    """The agents that no other router lists; all of them if every one is listed."""
+    listed = {did for agent in services for c in agent.capability.children for did in c.dids if did != agent.did}
+    return tuple(agent for agent in services if agent.did not in listed) or tuple(services)
+
+
+async def select(selector: Selector, text: str, agents: Sequence[Profile]) -> list[AgentRef]:
+    """Run a plain or async selector."""
+    return list(await resolved(selector(text, agents)))
+
+
+class Ranking:
+    """A selector that scores listings and takes the `top` agents above `floor`. A router scores as its best child.
+
+    A subclass says how a text is scored against listings, in `index`.
+    """
+
+    def __init__(self, top: int = 3, floor: float = 0) -> None:
+        if not isinstance(top, int) or top < 1:
+            raise InputError(f"top must be a whole number of 1 or more, not {top!r}")
+        self.top = top
+        self.floor = floor
+        self._indexes: LRUCache[int, tuple[tuple[Profile, ...], list[int], Scorer]] = LRUCache(4_096)
+
+    def index(self, listings: Sequence[Listing]) -> Scorer:
+        """Prepare a function that gives a text one score for each listing."""
+        raise NotImplementedError
+
+    def scores(self, text: str, agents: Sequence[Profile]) -> list[float]:
+        """One score for each agent."""
+        if not agents:
+            return []
+        _, owners, scorer = self._prepared(tuple(agents))
+        best = [float("-inf")] * len(agents)
+        for owner, score in zip(owners, scorer(text), strict=True):
+            best[owner] = max(best[owner], float(score))
+        return best
+
+    def __call__(self, text: str, agents: Sequence[Profile]) -> list[Profile]:
+        ranked = sorted(zip(self.scores(text, agents), agents, strict=True), key=lambda pair: -pair[0])
+        return [agent for score, agent in ranked[: self.top] if score > self.floor]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(top={self.top}, floor={self.floor})"
+
+    def _prepared(self, agents: tuple[Profile, ...]) -> tuple[tuple[Profile, ...], list[int], Scorer]:
+        # A profile is replaced whenever it changes, and the cache keeps these alive, so identity is a sound key.
+        key = hash(tuple(map(id, agents)))
+        if key not in self._indexes:
+            pairs = [(at, listing) for at, agent in enumerate(agents) for listing in _listings(agent)]
+            self._indexes[key] = agents, [at for at, _ in pairs], self.index([listing for _, listing in pairs])
+        return self._indexes[key]
+
+
+def _listings(agent: Profile) -> Sequence[Listing]:
+    return agent.capability.children or [agent.capability.listing(agent.did)]

@@ -1,0 +1,105 @@
+"""A real node, started for one world and stopped with it."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from dmas.chain import programs
+from dmas.chain.node import HttpNode
+from dmas.protocol.errors import InputError, NodeUnreachable
+
+# Runs a program until our end of its standard input closes. That also happens when we are killed or a kernel is
+# restarted, so no node is left behind.
+_SUPERVISOR = """
+import subprocess, sys, threading
+child = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
+threading.Thread(target=lambda: (sys.stdin.buffer.raw.read(), child.terminate()), daemon=True).start()
+sys.exit(child.wait())
+"""
+_START_SECONDS = 60
+
+
+def free_port(host: str = "127.0.0.1", port: int = 0) -> int:
+    """`port` if it is free; for 0, any that is."""
+    try:
+        with socket.create_server((host, port)) as probe:
+            return probe.getsockname()[1]
+    except (OSError, OverflowError) as error:
+        raise InputError(f"cannot listen on {host}:{port}: {error}") from None
+
+
+class Server:
+    """A program that listens on a port, and ends when this process does."""
+
+    def __init__(self, command: Sequence[str | Path], folder: str | Path | None = None) -> None:
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-c", _SUPERVISOR, *command],
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=self._output,
+            start_new_session=True,  # Ctrl-C reaches us alone, so that we can settle before the node goes
+        )
+
+    @property
+    def running(self) -> bool:
+        """Whether the program is still there."""
+        return self._process.poll() is None
+
+    async def listening(self, host: str, port: int) -> None:
+        """Return once the port takes connections."""
+        for _ in range(_START_SECONDS * 20):
+            if not self.running:
+                break
+            try:
+                socket.create_connection((host, port), timeout=1).close()
+                return
+            except OSError:
+                await asyncio.sleep(0.05)
+        self._output.seek(0)
+        raise NodeUnreachable(f"the node did not start: {self._output.read()[-500:].decode(errors='replace').strip()}")
+
+    async def stop(self) -> None:
+        """End the program, and wait until it has."""
+        await asyncio.to_thread(self._process.communicate if self.running else self._process.wait)
+        self._output.close()
+
+
+class AnvilNode(HttpNode):
+    """Foundry's anvil. `state` is a file in which the chain outlives the node."""
+
+    server: Server
+    _cache: tempfile.TemporaryDirectory[str]
+
+    @classmethod
+    async def start(
+        cls, block_time: float | None = None, *, host: str = "127.0.0.1", port: int = 0, state: Path | None = None
+    ) -> Self:
+        """Install anvil if need be, and start it."""
+        binary = await asyncio.to_thread(programs.anvil)
+        port = free_port(host, port)
+        reachable = "127.0.0.1" if host == "0.0.0.0" else host
+        node = cls(f"http://{reachable}:{port}")
+        node._cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        options = ["--host", host, "--port", str(port), "--quiet", "--cache-path", node._cache.name]
+        options += ["--prune-history", "64"]  # or old states fill the disk
+        options += ["--block-time", str(block_time)] if block_time else []
+        options += ["--state", str(state), "--state-interval", "5"] if state else []
+        node.server = Server([binary, *options])
+        try:
+            await node.server.listening(reachable, port)
+        except BaseException:
+            await node.close()
+            raise
+        return node
+
+    async def close(self) -> None:
+        await super().close()
+        await self.server.stop()
+        self._cache.cleanup()

@@ -1,0 +1,251 @@
+"""One connection to a chain, and the contracts on it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from eth_abi.exceptions import DecodingError
+from eth_account import Account
+from eth_account.signers.local import LocalAccount
+from web3 import AsyncWeb3
+
+from dmas.chain.artifacts import Artifact, Entry
+from dmas.chain.node import HttpNode, Node
+from dmas.chain.rpc import Json, Refused, Rpc
+from dmas.chain.sender import Sender
+from dmas.chain.watcher import Watcher
+from dmas.clock import Clock, Tasks
+from dmas.protocol.errors import ChainError, InputError, InsufficientFunds
+from dmas.protocol.events import Party, Transaction
+from dmas.protocol.ids import DEVELOPMENT_CHAIN_ID, bytes_of, checksum, hex_of, make_did
+from dmas.protocol.limits import ETHER
+from dmas.protocol.trace import Trace, current_scope, on_chain
+
+ALLOWANCE = 10 * ETHER  # what a development chain gives a new account
+
+
+class Chain:
+    """A node, with the one sender and the one watcher that everyone in a world shares."""
+
+    def __init__(self, rpc: Rpc, chain_id: int, clock: Clock, trace: Trace, confirmations: int) -> None:
+        self.rpc, self.id, self.clock, self.trace = rpc, chain_id, clock, trace
+        self.node = rpc.node
+        self.is_development = chain_id == DEVELOPMENT_CHAIN_ID
+        self.watcher = Watcher(rpc, clock, confirmations, poll_seconds=0.02 if self.is_development else 0.5)
+        self.sender = Sender(rpc, self.watcher, chain_id, patience=3 if self.is_development else 30)
+        self.parties: dict[str, Party] = {}  # names for the accounts that send from here
+        self._tasks = Tasks()
+
+    @classmethod
+    async def connect(
+        cls,
+        chain: str | Node = "embedded",
+        *,
+        block_time: float | None = None,
+        confirmations: int = 1,
+        clock: Clock | None = None,
+        keep_events: int | None = 200_000,
+    ) -> Self:
+        """Start `"embedded"` or `"anvil"`, or connect to an RPC URL. Nothing is deployed."""
+        if not isinstance(confirmations, int) or confirmations < 1:
+            raise InputError(f"confirmations must be 1 or more, not {confirmations!r}")
+        if confirmations > 1 and chain in ("embedded", "anvil") and not block_time:
+            raise InputError("more than 1 confirmation needs a block_time, or the blocks to wait for never come")
+        clock = clock or Clock()
+        node = chain if isinstance(chain, Node) else await _node(chain, block_time, clock)
+        try:
+            rpc = Rpc(node)
+            self = cls(rpc, int(await rpc("eth_chainId"), 16), clock, Trace(clock.now, keep_events), confirmations)
+            await self.watcher.start()
+        except BaseException:
+            await node.close()
+            raise
+        return self
+
+    async def close(self) -> None:
+        """Let go of the node, and stop it if it was started here."""
+        await self._tasks.finish()
+        await self.watcher.close()
+        await self.node.close()
+
+    def __repr__(self) -> str:
+        return f"Chain({self.node}, id={self.id}, block={self.watcher.height})"
+
+    @property
+    def web3(self) -> AsyncWeb3[Any]:
+        """A stock web3 on the same node, to look at blocks, transactions and logs."""
+        return AsyncWeb3(self.node, middleware=[])
+
+    def now(self) -> float:
+        """Chain time, which expiries and windows are measured in."""
+        return self.watcher.now()
+
+    async def balance(self, address: str) -> int:
+        """In wei."""
+        return int(await self.rpc("eth_getBalance", address, "latest"), 16)
+
+    async def set_balance(self, address: str, wei: int) -> None:
+        """On a development chain only. It takes no transaction and no key."""
+        self._require_development("setting a balance")
+        await self.rpc("hardhat_setBalance", address, hex(wei))
+
+    async def skip(self, seconds: int) -> None:
+        """Move a development chain's time forward."""
+        self._require_development("skipping time")
+        await self.rpc("evm_increaseTime", seconds)
+        await self.rpc("evm_mine")
+        await self.watcher.sync()
+
+    async def new_account(self, name: str) -> LocalAccount:
+        """A fresh, funded account on a development chain."""
+        account = Account.create()
+        await self.set_balance(account.address, ALLOWANCE)
+        self.parties[account.address] = Party(make_did(self.id, account.address), name)
+        return account
+
+    async def deploy(self, account: LocalAccount, artifact: Artifact, *args: Any) -> "Contract":
+        """Deploy a contract. Arguments that are contracts stand for their addresses."""
+        if not artifact.bytecode:
+            raise InputError(f"{artifact.name} is abstract or an interface, so it cannot be deployed")
+        data = artifact.bytecode + artifact.functions["constructor"].encode(_addresses(args))
+        receipt, _ = await self.transact(account, _Call(artifact, "deploy", None, data))
+        return Contract(self, artifact, checksum(receipt["contractAddress"]))
+
+    async def transact(self, account: LocalAccount, call: "_Call") -> tuple[Json, Transaction]:
+        """Send a transaction and wait until it is confirmed. Cancelling the wait does not take it back."""
+        with on_chain():
+            return await self._tasks.shielded(self._transact(account, call))
+
+    async def _transact(self, account: LocalAccount, call: "_Call") -> tuple[Json, Transaction]:
+        started = self.clock.now()
+        actor = self.parties.get(account.address) or Party(make_did(self.id, account.address), account.address[:10])
+        try:
+            gas = call.gas or int(await call.simulate(self.rpc, "eth_estimateGas", account), 16) * 6 // 5 + 25_000
+            receipt = await self.sender.send(account, call.to, call.data, call.value, gas)
+        except InsufficientFunds as error:
+            held = f"{account.address} holds {await self.balance(account.address):,} wei"
+            raise InsufficientFunds(f"{actor.name} cannot pay for {call.action}: {held}, and {error}") from None
+        scope = current_scope()
+        exchange = scope.exchange if scope and call.in_exchange else None
+        event = self.record(receipt, actor, call.action, started, exchange, call.value)
+        if not event.succeeded:
+            await call.simulate(self.rpc, "eth_call", account)  # a receipt holds no reason, so ask again
+            raise call.artifact.explain(call.action, b"")
+        return receipt, event
+
+    async def receipt(self, transaction: str) -> Json | None:
+        """The receipt of anyone's transaction."""
+        with on_chain():
+            return await self.rpc("eth_getTransactionReceipt", transaction)
+
+    def record(
+        self, receipt: Json, actor: Party, action: str, started: float, exchange: str | None, value: int = 0
+    ) -> Transaction:
+        """Add a receipt to the trace."""
+        event = Transaction(
+            time=self.clock.now(),
+            actor=actor,
+            exchange=exchange,
+            started=started,
+            action=action,
+            hash=receipt["transactionHash"],
+            block=int(receipt["blockNumber"], 16),
+            gas=int(receipt["gasUsed"], 16),
+            gas_price=int(receipt["effectiveGasPrice"], 16),
+            value=value,
+            succeeded=receipt["status"] == "0x1",
+        )
+        self.trace.add(event)
+        return event
+
+    def _require_development(self, action: str) -> None:
+        if not self.is_development:
+            raise InputError(f"{action} needs a development chain (id {DEVELOPMENT_CHAIN_ID}), and this is {self.id}")
+
+
+async def _node(chain: str, block_time: float | None, clock: Clock) -> Node:
+    if block_time is not None and not (isinstance(block_time, int | float) and block_time >= 0):
+        raise InputError(f"block_time is a number of seconds, not {block_time!r}")
+    if chain == "embedded":
+        from dmas.chain.embedded import EmbeddedNode
+
+        return EmbeddedNode(clock, block_time)
+    if chain == "anvil":
+        from dmas.chain.anvil import AnvilNode
+
+        return await AnvilNode.start(block_time)
+    if not str(chain).startswith(("http://", "https://")):
+        raise InputError(f'the chain is "embedded", "anvil" or an http(s) URL, not {str(chain)[:20]!r}')
+    if block_time:
+        raise InputError("block_time is for a chain that is started here; a node at a URL has its own")
+    return HttpNode(chain)
+
+
+@dataclass(frozen=True)
+class _Call:
+    artifact: Artifact
+    function: str
+    to: str | None
+    data: bytes
+    value: int = 0
+    gas: int | None = None
+    in_exchange: bool = False
+
+    @property
+    def action(self) -> str:
+        return f"{self.artifact.name}.{self.function}"
+
+    async def simulate(self, rpc: Rpc, method: str, account: LocalAccount | None, block: str = "latest") -> str:
+        call = {"to": self.to, "from": account and account.address, "data": hex_of(self.data), "value": hex(self.value)}
+        try:
+            return await rpc(method, {key: value for key, value in call.items() if value}, block)
+        except Refused as refusal:
+            if refusal.revert is None:
+                raise
+            raise self.artifact.explain(self.action, refusal.revert) from None
+
+
+@dataclass(frozen=True, repr=False)
+class Contract:
+    """A deployed contract. A revert raises `Reverted`, with the Solidity error's name and values."""
+
+    chain: Chain
+    artifact: Artifact
+    address: str
+
+    def __repr__(self) -> str:
+        return f"{self.artifact.name} at {self.address}"
+
+    async def read(self, function: str, *args: Any) -> Any:
+        """Call a function without a transaction, at the confirmed block."""
+        entry, watcher = self._entry(function), self.chain.watcher
+        call = _Call(self.artifact, function, self.address, entry.encode(_addresses(args)))
+        block = "latest" if watcher.confirmations == 1 else hex(watcher.height)
+        with on_chain():
+            result = await call.simulate(self.chain.rpc, "eth_call", None, block)
+        try:
+            return entry.decode_result(bytes_of(result))
+        except DecodingError:
+            raise ChainError(f"there is no {self.artifact.name} at {self.address}") from None
+
+    async def send(
+        self,
+        account: LocalAccount,
+        function: str,
+        *args: Any,
+        value: int = 0,
+        gas: int | None = None,
+        in_exchange: bool = False,
+    ) -> Transaction:
+        """Call a function in a transaction. Without `gas` it is tried first, so that a revert costs nothing."""
+        data = self._entry(function).encode(_addresses(args))
+        call = _Call(self.artifact, function, self.address, data, value, gas, in_exchange)
+        return (await self.chain.transact(account, call))[1]
+
+    def _entry(self, function: str) -> Entry:
+        if function not in self.artifact.functions:
+            raise InputError(f"{self.artifact.name} has no function {function!r}")
+        return self.artifact.functions[function]
+
+
+def _addresses(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(getattr(arg, "address", arg) for arg in args)

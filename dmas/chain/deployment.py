@@ -1,0 +1,141 @@
+"""The workbench's contracts on one chain: deploying them, the file that says where they are, and attaching."""
+
+import asyncio
+from pathlib import Path
+from typing import Literal, Self
+
+from eth_account.signers.local import LocalAccount
+
+from dmas.chain.artifacts import built_in
+from dmas.chain.connection import Chain, Contract
+from dmas.chain.directory import Directory
+from dmas.chain.indexes import ChannelIndex, ExchangeIndex, RatingIndex
+from dmas.chain.watcher import Index, Log
+from dmas.paths import read_file
+from dmas.protocol.errors import DamagedFile, InputError
+from dmas.protocol.model import Address, Count, Model
+
+DEFAULT_WINDOW = 600  # seconds, for the escrow window and the channel notice period
+
+CONTRACT_NAMES = {
+    "registry": "AgentRegistry",
+    "ledger": "ExchangeLedger",
+    "payment": "Payment",
+    "credential": "Credential",
+    "escrow": "Escrow",
+    "channels": "Channels",
+    "reputation": "Reputation",
+}
+
+
+class Deployment(Model):
+    """Where the contracts are. `rpc` is kept only for a development chain: elsewhere a URL may hold an API key."""
+
+    version: Literal[1] = 1
+    chain_id: Count
+    rpc: str | None = None
+    block: Count  # no event is older
+    registry: Address
+    ledger: Address
+    payment: Address
+    credential: Address
+    escrow: Address
+    channels: Address
+    reputation: Address
+
+    def save(self, path: str | Path) -> None:
+        """Write the file that `--deployment` reads."""
+        Path(path).write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read what `save` wrote."""
+        return cls.decode(read_file(path), f"the deployment file {path}", DamagedFile)
+
+
+async def deploy_contracts(
+    chain: Chain, account: LocalAccount, *, escrow_window: int = DEFAULT_WINDOW, notice_period: int = DEFAULT_WINDOW
+) -> Deployment:
+    """Deploy all of them, in three blocks."""
+    if min(escrow_window, notice_period) < 1:
+        raise InputError("the escrow window and the notice period must be at least 1 second")
+    block, build = chain.watcher.height, built_in()
+    registry = await chain.deploy(account, build["AgentRegistry"])
+    ledger, channels = await asyncio.gather(
+        chain.deploy(account, build["ExchangeLedger"], registry),
+        chain.deploy(account, build["Channels"], registry, notice_period),
+    )
+    payment, credential, escrow, reputation = await asyncio.gather(
+        chain.deploy(account, build["Payment"], ledger),
+        chain.deploy(account, build["Credential"], ledger),
+        chain.deploy(account, build["Escrow"], ledger, escrow_window),
+        chain.deploy(account, build["Reputation"], ledger, channels),
+    )
+    return Deployment(
+        chain_id=chain.id,
+        rpc=chain.node.url if chain.is_development else None,
+        block=block,
+        registry=registry.address,
+        ledger=ledger.address,
+        payment=payment.address,
+        credential=credential.address,
+        escrow=escrow.address,
+        channels=channels.address,
+        reputation=reputation.address,
+    )
+
+
+class Contracts:
+    """A deployment's contracts, and the indexes that the watcher keeps of them."""
+
+    escrow_window: int
+    notice_period: int
+
+    def __init__(self, chain: Chain, deployment: Deployment) -> None:
+        self.chain, self.deployment = chain, deployment
+        self.registry = self._contract("registry")
+        self.ledger = self._contract("ledger")
+        self.payment = self._contract("payment")
+        self.credential = self._contract("credential")
+        self.escrow = self._contract("escrow")
+        self.channels = self._contract("channels")
+        self.reputation = self._contract("reputation")
+        self.directory = Directory(chain)
+        self.exchanges = ExchangeIndex()
+        self.channel_states = ChannelIndex()
+        self.ratings = RatingIndex()
+
+    @classmethod
+    async def attach(cls, chain: Chain, deployment: Deployment) -> Self:
+        """Check that the deployment is on this chain, then read its history. Nothing is sent."""
+        if deployment.chain_id != chain.id:
+            raise InputError(f"the deployment is for chain {deployment.chain_id}, and {chain.node} is chain {chain.id}")
+        self = cls(chain, deployment)
+        for contract, index in self._indexed():
+            if await chain.rpc("eth_getCode", contract.address, "latest") == "0x":
+                raise InputError(f"{chain.node} has no code for {contract}; was the chain reset? Deploy again")
+            chain.watcher.watch(contract.address, contract.artifact, index, deployment.block)
+        await chain.watcher.sync()
+        self.escrow_window = await self.escrow.read("window")
+        self.notice_period = await self.channels.read("noticePeriod")
+        return self
+
+    def __repr__(self) -> str:
+        return f"Contracts({', '.join(CONTRACT_NAMES)})"
+
+    async def find(self, contract: str, event: str, exchange: bytes) -> Log | None:
+        """An exchange's event, looking for new blocks if it has not been seen yet."""
+        if self.exchanges.get(contract, event, exchange) is None:
+            await self.chain.watcher.sync()
+        return self.exchanges.get(contract, event, exchange)
+
+    def _contract(self, role: str) -> Contract:
+        return Contract(self.chain, built_in()[CONTRACT_NAMES[role]], getattr(self.deployment, role))
+
+    def _indexed(self) -> list[tuple[Contract, Index]]:
+        return [
+            (self.registry, self.directory),
+            *((contract, self.exchanges) for contract in (self.ledger, self.payment, self.credential, self.escrow)),
+            (self.channels, self.channel_states),
+            (self.reputation, self.ratings),
+        ]

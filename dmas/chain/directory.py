@@ -1,0 +1,98 @@
+"""Resolves DIDs, from an index of the registry's events. It makes no call per agent."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from dmas.chain.connection import Chain
+from dmas.chain.watcher import Log
+from dmas.protocol.capability import Capability, Listing, Profile
+from dmas.protocol.errors import DmasError, RevokedAgent, Tampered, UnknownAgent
+from dmas.protocol.ids import AgentRef, address_of, did_of, keccak, make_did
+
+_CAPABILITY = b"did/svc/AgentCapability".ljust(32, b"\0")
+_REVOKED = 2  # AgentRegistry.Status
+
+
+@dataclass
+class Record:
+    """What the registry has said about one identity."""
+
+    schema: bytes = b""
+    stored: Log | None = None  # the latest AgentChanged
+    keys: set[bytes] = field(default_factory=set)  # every key that it has registered
+    profile: Profile | None = None  # parsed on first use
+
+
+class Directory:
+    """Everyone in the registry, as of the watcher's last block."""
+
+    def __init__(self, chain: Chain) -> None:
+        self._chain = chain
+        self.records: dict[str, Record] = {}  # by identity address
+        self._services: tuple[Profile, ...] | None = None
+
+    def apply(self, log: Log) -> None:
+        record = self.records.setdefault(log["identity"], Record())
+        if log.name == "DIDAttributeChanged" and log["name"] == _CAPABILITY and log["validTo"]:
+            record.schema = log["value"]
+        elif log.name == "AgentChanged":
+            record.stored, record.profile, self._services = log, None, None
+            record.keys.add(log["key"])
+
+    def clear(self) -> None:
+        self.records, self._services = {}, None
+
+    async def resolve(self, agent: AgentRef, *, revoked: bool = False) -> Profile:
+        """An agent's profile. A revoked one is an error, unless `revoked` allows it."""
+        address = address_of(did_of(agent), self._chain.id)
+        if address not in self.records:
+            await self._chain.watcher.sync()
+        return self.profile(address, revoked=revoked)
+
+    def profile(self, address: str, *, revoked: bool = False) -> Profile:
+        """`resolve`, by address and without looking for new blocks."""
+        record = self.records.get(address)
+        if record is None or record.stored is None:
+            raise UnknownAgent(f"{make_did(self._chain.id, address)} is not in the registry")
+        profile = record.profile = record.profile or self._parse(address, record.schema, record.stored)
+        if profile.revoked and not revoked:
+            raise RevokedAgent(f"{profile.name} ({profile.did}) was revoked")
+        return profile
+
+    def lookup(self, did: str) -> Profile | None:
+        """The profile, revoked or not; None for anything that does not resolve."""
+        with suppress(DmasError):
+            return self.profile(address_of(did, self._chain.id), revoked=True)
+        return None
+
+    async def listings(self, agents: Iterable[AgentRef]) -> tuple[Listing, ...]:
+        """How a router lists these agents."""
+        profiles = [await self.resolve(agent) for agent in agents]
+        return tuple(profile.capability.listing(profile.did) for profile in profiles)
+
+    async def require_key(self, address: str, key: bytes) -> None:
+        """Raise unless the identity registered this key. An old one will do: a rotation may have overtaken a request."""
+        if key not in self.records.get(address, Record()).keys:
+            await self._chain.watcher.sync()
+        if key not in self.records.get(address, Record()).keys:
+            raise Tampered("the key in the payload is not one that the proxy agent registered")
+
+    def everyone(self) -> list[Profile]:
+        """By name. Anyone can register any bytes as a schema, so those that do not parse are left out."""
+        profiles = (self.lookup(make_did(self._chain.id, address)) for address in self.records)
+        return sorted(filter(None, profiles), key=lambda profile: profile.name)
+
+    def services(self) -> tuple[Profile, ...]:
+        """The service agents that can be asked."""
+        if self._services is None:
+            self._services = tuple(p for p in self.everyone() if p.capability.type == "ServiceAgent" and not p.revoked)
+        return self._services
+
+    def _parse(self, address: str, schema: bytes, stored: Log) -> Profile:
+        did = make_did(self._chain.id, address)
+        if keccak(schema) != stored["capabilityHash"]:
+            raise Tampered(f"the capability schema of {did} is not the one whose hash the registry stores")
+        capability = Capability.decode(schema, f"the capability schema of {did}")
+        revoked = stored["status"] == _REVOKED
+        return Profile(did, address, stored["controller"], stored["key"], capability, capability.name, revoked)

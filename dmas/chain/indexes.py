@@ -1,0 +1,105 @@
+"""What agents need to know of the contracts' state, kept from their events so that nobody has to ask."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from cachetools import FIFOCache
+
+from dmas.chain.watcher import Log
+
+_RECENT_EVENTS = 200_000  # at least 50,000 exchanges
+
+
+class ExchangeIndex:
+    """The recent events of the ledger and the built-in conditions, by exchange."""
+
+    def __init__(self) -> None:
+        self._logs: FIFOCache[tuple[str, str, bytes], Log] = FIFOCache(_RECENT_EVENTS)
+
+    def apply(self, log: Log) -> None:
+        if "id" in log.args:
+            self._logs[log.address, log.name, log["id"]] = log
+
+    def clear(self) -> None:
+        self._logs.clear()
+
+    def get(self, contract: str, event: str, exchange: bytes) -> Log | None:
+        """The event, if the watcher has seen it."""
+        return self._logs.get((contract, event, exchange))
+
+
+@dataclass
+class ChannelState:
+    """A channel, as the chain has it."""
+
+    id: bytes
+    proxy: str
+    service: str
+    proxy_signer: str
+    service_signer: str
+    deposit: int
+    paid: int = 0
+    sequence: int = 0  # of the last voucher redeemed
+    secrets: set[bytes] = field(default_factory=set)  # published with that voucher
+    closes_at: int | None = None
+    closed: bool = False
+
+    @property
+    def open(self) -> bool:
+        """Neither closed nor under notice."""
+        return self.closes_at is None and not self.closed
+
+
+class ChannelIndex:
+    """Every channel, by id and by party."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[bytes, ChannelState] = {}
+        self._live: defaultdict[str, dict[bytes, ChannelState]] = defaultdict(dict)
+
+    def live(self, party: str) -> list[ChannelState]:
+        """An identity's channels that are not closed, on either side."""
+        return list(self._live.get(party, {}).values())
+
+    def apply(self, log: Log) -> None:
+        if log.name == "Opened":
+            names = ("id", "proxy", "service", "proxySigner", "serviceSigner", "deposit")
+            channel = self.by_id[log["id"]] = ChannelState(*(log[name] for name in names))
+            self._live[channel.proxy][channel.id] = self._live[channel.service][channel.id] = channel
+        elif "id" in log.args and log["id"] in self.by_id:
+            self._change(self.by_id[log["id"]], log)
+
+    def clear(self) -> None:
+        self.by_id.clear()
+        self._live.clear()
+
+    def _change(self, channel: ChannelState, log: Log) -> None:
+        match log.name:
+            case "ToppedUp":
+                channel.deposit = log["deposit"]
+            case "Redeemed":
+                earlier = channel.secrets if log["sequence"] == channel.sequence else set()
+                channel.sequence, channel.paid, channel.secrets = (
+                    log["sequence"],
+                    log["paid"],
+                    {*earlier, log["secret"]},
+                )
+            case "NoticeGiven":
+                channel.closes_at = log["closesAt"]
+            case "Closed":
+                channel.closed = True
+                for party in (channel.proxy, channel.service):
+                    self._live[party].pop(channel.id, None)
+
+
+class RatingIndex:
+    """Every rating: `stars[service][proxy]` lists them, oldest first. Both keys are identity addresses."""
+
+    def __init__(self) -> None:
+        self.stars: dict[str, dict[str, list[int]]] = {}
+
+    def apply(self, log: Log) -> None:
+        self.stars.setdefault(log["service"], {}).setdefault(log["proxy"], []).append(log["stars"])
+
+    def clear(self) -> None:
+        self.stars.clear()

@@ -1,0 +1,45 @@
+"""JSON-RPC calls through a node's web3 provider, with a node's refusals as named errors."""
+
+from collections import Counter
+from typing import Any
+
+from dmas.chain.node import Node
+from dmas.protocol.errors import ChainError, InsufficientFunds, NodeUnreachable
+from dmas.protocol.ids import bytes_of
+
+Json = dict[str, Any]
+
+
+class Refused(ChainError):
+    """The node answered a call with an error. `revert` is the contract's output, if a contract caused it."""
+
+    def __init__(self, message: str, revert: bytes | None = None) -> None:
+        super().__init__(message)
+        self.revert = revert
+
+
+class Rpc:
+    """`await rpc("eth_chainId")`. Results are as the node sent them; `calls` counts them by method."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.calls: Counter[str] = Counter()
+
+    async def __call__(self, method: Any, *params: Any) -> Any:
+        self.calls[method] += 1
+        response: Any = await self.node.make_request(method, list(params))
+        match response:
+            case {"error": dict(error)}:
+                raise self._named(method, error)
+            case {"result": result}:
+                return result
+        raise NodeUnreachable(f"{self.node} does not speak JSON-RPC")
+
+    def _named(self, method: str, error: Json) -> ChainError:
+        message = f"{self.node} refused {method}: {str(error.get('message'))[:300]}"
+        if any(words in message.lower() for words in ("insufficient funds", "enough funds", "outoffunds")):
+            return InsufficientFunds(message)
+        match error.get("data"):
+            case str(data) | {"data": str(data)} if data.startswith("0x"):  # Hardhat nests it
+                return Refused(message, bytes_of(data))
+        return Refused(message)

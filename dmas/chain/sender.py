@@ -1,0 +1,120 @@
+"""Sends every transaction of the process: keeps nonces and fees locally, and sends again what a node dropped."""
+
+import asyncio
+from collections import defaultdict
+from typing import Any
+
+from eth_account.signers.local import LocalAccount
+
+from dmas.chain.rpc import Json, Refused, Rpc
+from dmas.chain.watcher import Watcher
+from dmas.protocol.errors import ChainError, InsufficientFunds, NodeUnreachable
+from dmas.protocol.ids import hex_of
+
+_INCLUSION_SECONDS = 150
+_ATTEMPTS = 8  # to get a nonce and a price that the node takes
+_MAX_RAISES = 6  # of a quarter each, so the tip never grows past four times the node's advice
+
+
+class Sender:
+    """`patience` is how many seconds a transaction may wait before it is sent again at a higher price."""
+
+    def __init__(self, rpc: Rpc, watcher: Watcher, chain_id: int, patience: float) -> None:
+        self._rpc, self._watcher, self._chain_id, self.patience = rpc, watcher, chain_id, patience
+        self._nonces: dict[str, int] = {}
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._tip: int | None = None
+        watcher.on_reorganisation = self._nonces.clear
+
+    async def send(self, account: LocalAccount, to: str | None, data: bytes, value: int, gas: int) -> Json:
+        """The confirmed receipt, whether or not the transaction reverted."""
+        transaction = {"chainId": self._chain_id, "data": data, "value": value, "gas": gas} | ({"to": to} if to else {})
+        pending = _Pending(account, transaction)
+        try:
+            async with self._turns[account.address]:
+                await self._submit(pending)
+            return await self._confirmed(pending)
+        except ChainError:
+            self._nonces.pop(account.address, None)  # the node knows better than we do what became of it
+            raise
+        finally:
+            pending.receipt.cancel()
+
+    async def _submit(self, pending: "_Pending") -> None:
+        address = pending.account.address
+        for raises in range(_ATTEMPTS):
+            if (nonce := self._nonces.pop(address, None)) is None:
+                nonce = int(await self._rpc("eth_getTransactionCount", address, "pending"), 16)
+            pending.fields |= {"nonce": nonce, **await self._prices(raises)}
+            try:
+                await self._broadcast(pending)
+            except Refused as refusal:
+                # A retried HTTP call may have delivered it already. Hardhat also reports a mined revert as an error.
+                if not await self._rpc("eth_getTransactionByHash", pending.hashes[-1]):
+                    if raises + 1 < _ATTEMPTS and any(
+                        word in str(refusal).lower() for word in ("nonce", "price", "fee")
+                    ):
+                        self._tip = None
+                        await self._watcher.sync()
+                        continue
+                    raise
+            self._nonces[address] = nonce + 1
+            return
+
+    async def _confirmed(self, pending: "_Pending") -> Json:
+        if self._rpc.node.reliable:
+            return await pending.receipt
+        for raises in range(1, int(_INCLUSION_SECONDS / self.patience) + 1):
+            await asyncio.wait([pending.receipt], timeout=self.patience)
+            if not pending.receipt.done():
+                await self._chase(pending, raises)
+            if pending.receipt.done():
+                return pending.receipt.result()
+        raise ChainError(f"transaction {pending.hashes[-1]} was not confirmed in {_INCLUSION_SECONDS} seconds")
+
+    async def _chase(self, pending: "_Pending", raises: int) -> None:
+        """It is late: mined and not yet deep enough, or else dropped or underpriced."""
+        await self._watcher.sync()
+        for sent in pending.hashes:
+            if receipt := await self._rpc("eth_getTransactionReceipt", sent):
+                return self._watcher.deliver(receipt)
+        self._tip = None
+        prices = await self._prices(raises)
+        pending.fields |= {name: max(price, pending.fields[name]) for name, price in prices.items()}
+        try:
+            await self._broadcast(pending)
+        except NodeUnreachable:
+            raise
+        except ChainError:
+            pass  # an earlier copy is waiting or was mined just now, and that one will do
+
+    async def _prices(self, raises: int) -> dict[str, int]:
+        if (tip := self._tip) is None:
+            tip = self._tip = int(await self._rpc("eth_maxPriorityFeePerGas"), 16)
+        base = int(self._watcher.latest.get("baseFeePerGas") or "0x0", 16)
+        raises = min(raises, _MAX_RAISES)
+        prices = {"maxPriorityFeePerGas": tip, "maxFeePerGas": 2 * base + tip}
+        return {name: int(price * 1.25**raises) + raises for name, price in prices.items()}
+
+    async def _broadcast(self, pending: "_Pending") -> None:
+        signed = pending.account.sign_transaction(pending.fields)
+        if (sent := hex_of(bytes(signed.hash))) not in pending.hashes:
+            pending.hashes.append(sent)
+            self._watcher.expect(sent, pending.receipt)
+        try:
+            await self._rpc("eth_sendRawTransaction", hex_of(bytes(signed.raw_transaction)))
+        except InsufficientFunds:
+            need = pending.fields["value"] + pending.fields["gas"] * pending.fields["maxFeePerGas"]
+            raise InsufficientFunds(f"it needs up to {need:,} wei") from None
+        finally:
+            self._watcher.hurry()
+
+
+class _Pending:
+    """One transaction, and the hashes of every copy of it that was sent."""
+
+    def __init__(self, account: LocalAccount, fields: dict[str, Any]) -> None:
+        self.account = account
+        self.fields = fields
+        self.hashes: list[str] = []
+        self.receipt: asyncio.Future[Json] = asyncio.get_running_loop().create_future()

@@ -1,0 +1,193 @@
+"""Follows blocks once for everyone in the process: chain time, contracts' events and our transactions' receipts."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from dmas.chain.artifacts import Artifact
+from dmas.chain.rpc import Json, Refused, Rpc
+from dmas.clock import Clock, Tasks
+from dmas.protocol.errors import ChainError
+from dmas.protocol.ids import bytes_of
+from dmas.protocol.trace import on_chain
+
+_IDLE_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Log:
+    """A contract's event. `log["fee"]` is one of its arguments."""
+
+    address: str
+    name: str
+    args: dict[str, Any]
+    block: int
+    transaction: str
+
+    def __getitem__(self, name: str) -> Any:
+        return self.args[name]
+
+    @classmethod
+    def decode(cls, address: str, artifact: Artifact, raw: Json) -> "Log":
+        """Read a log as the node sent it."""
+        event = artifact.events[raw["topics"][0]]
+        args = event.decode_log(raw["topics"], bytes_of(raw["data"]))
+        return cls(address, event.name, args, int(raw["blockNumber"], 16), raw["transactionHash"])
+
+
+class Index(Protocol):
+    """Something built from a contract's events."""
+
+    def apply(self, log: Log) -> None: ...
+
+    def clear(self) -> None: ...
+
+
+class Watcher:
+    """Sees a block only once it has `confirmations`. After a deeper reorganisation, it builds its indexes anew."""
+
+    def __init__(self, rpc: Rpc, clock: Clock, confirmations: int, poll_seconds: float) -> None:
+        self._rpc, self._clock, self.confirmations, self._poll_seconds = rpc, clock, confirmations, poll_seconds
+        self.height = -1  # the last confirmed block that was read
+        self.latest: Json = {}
+        self.on_reorganisation: Callable[[], None] = lambda: None
+        self._hash = ""
+        self._ahead = 0.0  # chain time less clock time
+        self._read_at = clock.now()
+        self._first_block = 0
+        self._rebuild = False
+        self._contracts: dict[str, tuple[str, Artifact, Index]] = {}
+        self._expected: dict[str, asyncio.Future[Json]] = {}
+        self._next_read: asyncio.Task[None] | None = None
+        self._reading = asyncio.Lock()
+        self._wake = asyncio.Event()
+        self._tasks = Tasks()
+        rpc.node.on_block = self._wake.set
+
+    async def start(self) -> None:
+        """Read the head, and follow it from now on."""
+        await self.sync()
+        with suppress(Refused):  # on an idle node the last block is old, and only the pending one tells the time
+            pending = await self._rpc("eth_getBlockByNumber", "pending", False)
+            if pending and pending.get("timestamp"):
+                self._ahead = max(self._ahead, int(pending["timestamp"], 16) - self._clock.now())
+        self._tasks.start(self._follow(), detached=True)
+
+    async def close(self) -> None:
+        """Stop following."""
+        await self._tasks.finish()
+
+    def now(self) -> float:
+        """Chain time: the latest block's timestamp, plus the clock's time since."""
+        return self._clock.now() + self._ahead
+
+    def watch(self, address: str, artifact: Artifact, index: Index, first_block: int) -> None:
+        """Feed `index` with a contract's events, old ones too, from the next `sync` on."""
+        self._first_block = min(self._first_block, first_block) if self._contracts else first_block
+        self._contracts[address.lower()] = address, artifact, index
+        self._rebuild = True
+
+    def expect(self, transaction: str, receipt: asyncio.Future[Json]) -> None:
+        """Give `receipt` the transaction's receipt once it is confirmed and its events are in the indexes."""
+        self._expected[transaction] = receipt
+        receipt.add_done_callback(lambda _: self._expected.pop(transaction, None))
+
+    def hurry(self) -> None:
+        """Look now: a transaction was just sent."""
+        if not self._rpc.node.reliable:
+            self._wake.set()
+
+    async def sync(self, max_age: float = 0) -> None:
+        """Catch up with the chain, unless that was done in the last `max_age` seconds. Callers share one read."""
+        if self._clock.now() - self._read_at >= max_age:
+            read = self._next_read = self._next_read or self._tasks.start(self._read_in_turn(), detached=True)
+            with on_chain():
+                await asyncio.wait([read])
+            read.result()
+
+    async def _follow(self) -> None:
+        while True:
+            pause = self._poll_seconds if self._expected else _IDLE_SECONDS
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if self._rpc.node.reliable else pause):
+                    await self._wake.wait()
+            self._wake.clear()
+            with suppress(ChainError):  # whoever needs the node meets the error in a call of their own
+                await self.sync()
+
+    async def _read_in_turn(self) -> None:
+        async with self._reading:
+            self._next_read = None  # from here on, a caller needs a later read than this one
+            started = self._clock.now()
+            await self._read()
+            self._read_at = started
+
+    async def _read(self) -> None:
+        latest = await self._rpc("eth_getBlockByNumber", "latest", False)
+        if latest["hash"] == self.latest.get("hash") and not self._rebuild:
+            return
+        if latest["hash"] != self.latest.get("hash"):
+            self._ahead = int(latest["timestamp"], 16) - self._clock.now()
+        height = max(0, int(latest["number"], 16) - self.confirmations + 1)
+        head = latest if self.confirmations == 1 else await self._block(height)
+        if self._hash and not await self._extends_ours(head, height):
+            self._rebuild = True
+            self.on_reorganisation()
+
+        rebuild, contracts = self._rebuild, dict(self._contracts)
+        logs = await self.logs(self._first_block if rebuild else self.height + 1, height, address=list(contracts))
+        receipts = await self._receipts(head, height, rebuild)
+
+        # Nothing below waits, so nobody sees an index half built.
+        for _, _, index in contracts.values() if rebuild else ():
+            index.clear()
+        for raw in logs:
+            address, artifact, index = contracts[raw["address"].lower()]
+            if raw["topics"] and raw["topics"][0] in artifact.events:
+                index.apply(Log.decode(address, artifact, raw))
+        self.latest, self.height, self._hash = latest, height, head["hash"]
+        self._rebuild = contracts != self._contracts
+        for receipt in receipts:
+            self.deliver(receipt)
+
+    def deliver(self, receipt: Json | None) -> None:
+        """Hand a receipt to whoever expects it, if its block is confirmed."""
+        if receipt and int(receipt["blockNumber"], 16) <= self.height:
+            waiting = self._expected.get(receipt["transactionHash"])
+            if waiting and not waiting.done():
+                waiting.set_result(receipt)
+
+    async def logs(self, first: int, last: int, **query: Any) -> list[Json]:
+        """`eth_getLogs`, in halves if the node caps the range."""
+        if first > last or not query["address"]:
+            return []
+        try:
+            return await self._rpc("eth_getLogs", {"fromBlock": hex(first), "toBlock": hex(last), **query})
+        except Refused:
+            if first == last:
+                raise
+        middle = (first + last) // 2
+        return await self.logs(first, middle, **query) + await self.logs(middle + 1, last, **query)
+
+    async def _extends_ours(self, head: Json, height: int) -> bool:
+        if height <= self.height:
+            return head["hash"] == self._hash
+        ours = head["parentHash"] if height == self.height + 1 else (await self._block(self.height))["hash"]
+        return ours == self._hash
+
+    async def _receipts(self, head: Json, height: int, rebuild: bool) -> list[Json | None]:
+        """Ask only for the receipts of what the new blocks hold, unless asking for all takes fewer calls."""
+        wanted = list(self._expected)
+        skipped = range(self.height + 1, height)
+        if not rebuild and len(skipped) < len(wanted):
+            blocks = [*await asyncio.gather(*map(self._block, skipped)), head]
+            wanted = [sent for block in blocks for sent in block["transactions"] if sent in self._expected]
+        return list(await asyncio.gather(*(self._rpc("eth_getTransactionReceipt", sent) for sent in wanted)))
+
+    async def _block(self, number: int) -> Json:
+        block = await self._rpc("eth_getBlockByNumber", hex(number), False)
+        if block is None:
+            raise ChainError(f"{self._rpc.node} no longer has block {number}")
+        return block

@@ -1,0 +1,1 @@
+"""Proxy agents and service agents, and the parts that are passed to them."""

@@ -1,0 +1,170 @@
+"""What proxy agents and service agents share: a DID, its place in the registry, and money."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Iterable
+from typing import Any
+
+from eth_account.signers.local import LocalAccount
+
+from dmas.agents.transport import Transport
+from dmas.chain.connection import ALLOWANCE, Contract
+from dmas.clock import Tasks
+from dmas.protocol.capability import Capability, Profile
+from dmas.protocol.errors import DmasError, InputError, describe, validating
+from dmas.protocol.events import Party
+from dmas.protocol.ids import make_did
+from dmas.settlement.interface import Seat
+
+log = logging.getLogger("dmas")
+
+_PRUNE_SECONDS = 60
+
+
+class Agent(ABC):
+    """Made by a `World`."""
+
+    def __init__(self, name: str, seat: Seat, transport: Transport) -> None:
+        self.name, self.seat, self.transport = name, seat, transport
+        self.identity, self.journal, self.limits = seat.identity, seat.journal, seat.limits
+        self.contracts, self.chain = seat.contracts, seat.contracts.chain
+        self.directory, self.clock, self.trace = self.contracts.directory, self.chain.clock, self.chain.trace
+        self.address = self.identity.address
+        self.did = make_did(self.chain.id, self.address)
+        self.has_dealt = False  # until then it needs no upkeep and is owed nothing
+        self.tasks = Tasks()
+        self.tending = asyncio.Lock()
+        self._pruned_at = 0.0
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, {self.did})"
+
+    @property
+    def party(self) -> Party:
+        """How events name this agent."""
+        return Party(self.did, self.name)
+
+    @property
+    def profile(self) -> Profile:
+        """What anyone gets by resolving this agent's DID."""
+        return self.directory.profile(self.address, revoked=True)
+
+    @property
+    def capability(self) -> Capability:
+        """The published capability schema."""
+        return self.profile.capability
+
+    @property
+    def account(self) -> LocalAccount:
+        """The controller: the account that signs for this agent."""
+        return self.identity.account
+
+    async def register(self, **fields: Any) -> None:
+        """Enter the registry, or bring an entry from an earlier run up to date."""
+        with validating(f"the capability of {self.name!r}"):
+            capability = Capability(name=self.name, **fields).fitted()
+        known = self.address in self.directory.records
+        await self._use(self.profile.controller if known else self.address)
+        if not known:
+            await self._send("register", self.identity.public_keys[-1], capability.encode())
+        elif not self.profile.revoked:
+            await self._publish(capability)
+            if self.profile.key not in self.identity.public_keys:
+                await self.rotate_key()
+        self.has_dealt = known
+        await self._resume()
+
+    async def update(self, **changes: Any) -> None:
+        """Change fields of the capability schema, such as `description`, `examples` or `fee`."""
+        if unknown := changes.keys() - Capability.model_fields.keys():
+            raise InputError(f"a capability has no field {min(unknown)!r}")
+        with validating(f"the capability of {self.name!r}"):
+            capability = Capability.model_validate(dict(self.capability) | changes).fitted()
+        await self._publish(capability)
+        self.name = capability.name
+        self.chain.parties[self.account.address] = self.party
+
+    async def rotate_key(self) -> None:
+        """Publish a new encryption key. What was sealed to an old one can still be opened."""
+        await self._send("rotateKey", self.address, self.identity.add_key())
+
+    async def rotate_controller(self, account: LocalAccount | None = None) -> None:
+        """Sign with another account from now on. Off a development chain, give one that can pay for gas."""
+        if account is None and not self.chain.is_development:
+            raise InputError("off a development chain, rotate_controller needs a funded account")
+        controller = self.identity.add_account(account).address
+        await self._send("rotateController", self.address, controller)
+        await self._use(controller)
+
+    async def revoke(self) -> None:
+        """End this DID for good. Open exchanges can still settle, and money can still be withdrawn."""
+        await self._send("revoke", self.address)
+
+    async def balance(self) -> int:
+        """The wei in the controller's account."""
+        return await self.chain.balance(self.account.address)
+
+    async def owed(self) -> int:
+        """The wei that contracts hold ready for this agent to withdraw."""
+        return sum([await contract.read("owed", self.address) for contract in self._payers()])
+
+    async def withdraw(self) -> int:
+        """Move what is owed to the controller's account. Gives the amount."""
+        owed = [(contract, await contract.read("owed", self.address)) for contract in self._payers()]
+        await asyncio.gather(*(payer.send(self.account, "withdraw", self.address) for payer, wei in owed if wei))
+        return sum(wei for _, wei in owed)
+
+    async def tend(self, leaving: bool = False) -> list[DmasError]:
+        """Upkeep, which the world runs every second: claims, refunds, late keys, pruning. Gives what went wrong."""
+        async with self.tending:
+            jobs = self._upkeep(leaving)
+            if self.chain.now() - self._pruned_at >= _PRUNE_SECONDS:
+                self._pruned_at = self.chain.now()
+                jobs.append(self._prune())
+            return await attempt_all(self.name, jobs)
+
+    @abstractmethod
+    async def drain(self) -> None:
+        """Start nothing new, and finish what must not be lost."""
+
+    @abstractmethod
+    async def _resume(self) -> None:
+        """Pick up what the journal says is unfinished."""
+
+    @abstractmethod
+    def _upkeep(self, leaving: bool) -> list[Awaitable[Any]]: ...
+
+    @abstractmethod
+    async def _prune(self) -> None: ...
+
+    def _payers(self) -> list[Contract]:
+        built_in = [self.contracts.payment, self.contracts.credential, self.contracts.escrow, self.contracts.channels]
+        contracts = built_in + [condition.contract for condition in self.seat.conditions]
+        return list({contract.address: contract for contract in contracts}.values())
+
+    async def _use(self, controller: str) -> None:
+        self.identity.use(controller)
+        self.chain.parties[controller] = self.party
+        if self.chain.is_development and not await self.balance():
+            await self.chain.set_balance(controller, ALLOWANCE)
+
+    async def _publish(self, capability: Capability) -> None:
+        old, new = self.directory.records[self.address].schema, capability.encode()
+        if new != old:
+            await self._send("update", self.address, old, new)
+
+    async def _send(self, function: str, *args: Any) -> None:
+        await self.contracts.registry.send(self.account, function, *args)
+
+
+async def attempt_all(who: str, jobs: Iterable[Awaitable[Any]]) -> list[DmasError]:
+    """Run jobs side by side. One's expected failure stops no other, and is logged and returned."""
+    problems = []
+    for result in await asyncio.gather(*jobs, return_exceptions=True):
+        if isinstance(result, DmasError):
+            log.info("%s: %s", who, describe(result))
+            problems.append(result)
+        elif isinstance(result, BaseException):
+            raise result
+    return problems

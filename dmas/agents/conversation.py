@@ -1,0 +1,55 @@
+"""The paper's Γ(u): what a proxy agent remembers, and how much of it a service agent gets to read."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from pydantic import Field
+
+from dmas.protocol.model import Hash, Model
+from dmas.protocol.replies import Turn
+from dmas.settlement.interface import Journal
+
+Share = Callable[[Sequence[Turn]], Sequence[Turn]]
+"""Given the conversation, oldest first, returns the turns to send with a request."""
+
+_KEPT_TURNS = 1_000
+
+
+def last_turns(count: int = 1, characters: int = 4_000) -> Share:
+    """Share the latest `count` turns, each text cut to `characters`. `last_turns(0)` shares nothing."""
+
+    def share(turns: Sequence[Turn]) -> list[Turn]:
+        latest = turns[max(0, len(turns) - count) :]
+        return [Turn(turn.question[:characters], turn.answer[:characters]) for turn in latest]
+
+    return share
+
+
+class _Entry(Model):
+    exchange: Hash
+    turn: Turn = Field(repr=False)
+
+
+class Conversation:
+    """The latest thousand answers, in memory and in the journal."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._entries = deque(journal.entries("turn", _Entry))
+
+    @property
+    def turns(self) -> list[Turn]:
+        """Oldest first."""
+        return [entry.turn for entry in self._entries]
+
+    def add(self, exchange: bytes, turn: Turn) -> None:
+        """Remember an answer, once."""
+        if self._journal.get("turn", exchange, _Entry) is None:
+            self._entries.append(entry := _Entry(exchange=exchange, turn=turn))
+            self._journal.put("turn", exchange, entry)
+            self.forget(keep=_KEPT_TURNS)
+
+    def forget(self, keep: int = 0) -> None:
+        """Drop all but the latest `keep` turns."""
+        while len(self._entries) > keep:
+            self._journal.delete("turn", self._entries.popleft().exchange)

@@ -1,0 +1,40 @@
+"""How bytes get from a proxy agent to a service agent and back. A transport is trusted with nothing."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from dmas.protocol.errors import Unreachable
+from dmas.protocol.messages import Route
+
+Receiver = Callable[[Route, bytes], Awaitable[bytes]]
+
+
+class Transport(Protocol):
+    """`send` raises `Unreachable` when no response comes."""
+
+    async def listen(self, address: str, receiver: Receiver) -> str:
+        """Deliver an identity's messages to `receiver`. Gives the endpoint to publish."""
+
+    async def send(self, endpoint: str, route: Route, message: bytes) -> bytes:
+        """Gives the response."""
+
+    async def close(self) -> None: ...
+
+
+class MemoryTransport:
+    """Within one process. It still carries only bytes."""
+
+    def __init__(self) -> None:
+        self._receivers: dict[str, Receiver] = {}
+
+    async def listen(self, address: str, receiver: Receiver) -> str:
+        self._receivers[endpoint := f"memory:{address}"] = receiver
+        return endpoint
+
+    async def send(self, endpoint: str, route: Route, message: bytes) -> bytes:
+        if endpoint not in self._receivers:
+            raise Unreachable(f"nobody in this process listens at {endpoint[:80]!r}")
+        return await self._receivers[endpoint](route, message)
+
+    async def close(self) -> None:
+        self._receivers.clear()

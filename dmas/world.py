@@ -1,0 +1,362 @@
+"""Wires a chain and agents together."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from dmas.agents.agent import Agent, attempt_all, log
+from dmas.agents.conversation import Share, last_turns
+from dmas.agents.http import HttpTransport
+from dmas.agents.journal import SqliteJournal
+from dmas.agents.proxy import ProxyAgent
+from dmas.agents.service import Handler, ServiceAgent
+from dmas.agents.store import DiskStore, MemoryStore, Store
+from dmas.agents.transport import MemoryTransport, Transport
+from dmas.chain.artifacts import Artifact
+from dmas.chain.connection import Chain, Contract
+from dmas.chain.deployment import DEFAULT_WINDOW, Contracts, Deployment, deploy_contracts
+from dmas.chain.identity import Identity
+from dmas.chain.keystore import open_identity
+from dmas.chain.node import Node
+from dmas.clock import Clock, Tasks
+from dmas.discovery.bm25 import Bm25
+from dmas.discovery.router import Router
+from dmas.discovery.selection import Selector
+from dmas.protocol.capability import Profile
+from dmas.protocol.errors import DmasError, InputError, UnknownAgent, describe
+from dmas.protocol.events import Event
+from dmas.protocol.ids import AgentRef, keccak
+from dmas.protocol.limits import Limits, require_wei
+from dmas.settlement import settlement_named
+from dmas.settlement.condition import Condition
+from dmas.settlement.interface import Journal, Seat, Settlement
+
+A = TypeVar("A", bound=Agent)
+
+_UPKEEP_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Settled:
+    """What `World.settle` withdrew, in wei by agent name, and what it could not do."""
+
+    withdrawn: dict[str, int]
+    problems: list[DmasError]
+
+
+class World:
+    """A chain, the contracts on it, and the agents that live in this process. Make one with `World.create`."""
+
+    def __init__(
+        self,
+        contracts: Contracts,
+        transport: Transport,
+        settlement: Settlement,
+        store: Store | None,
+        limits: Limits,
+        state: Path | None,
+        password: str,
+    ) -> None:
+        self.contracts, self.chain, self.deployment = contracts, contracts.chain, contracts.deployment
+        self.transport, self.settlement, self.limits = transport, settlement, limits
+        self.agents: list[Agent] = []
+        self.closed = False
+        self._store, self._state, self._password = store, state, password
+        self._router_selector = Bm25()
+        self._upkeep = Tasks()
+        self._upkeep.start(self._keep_up(), detached=True)
+
+    @classmethod
+    async def create(
+        cls,
+        chain: str | Node | None = None,
+        *,
+        deployment: Deployment | str | Path | None = None,
+        block_time: float | None = None,
+        confirmations: int = 1,
+        settlement: str | Settlement = "paper",
+        transport: str | Transport = "memory",
+        allow_private: bool = False,
+        store: Store | None = None,
+        state: str | Path | None = None,
+        password: str = "",
+        limits: Limits | None = None,
+        clock: Clock | None = None,
+        escrow_window: int = DEFAULT_WINDOW,
+        notice_period: int = DEFAULT_WINDOW,
+        keep_events: int | None = 200_000,
+    ) -> Self:
+        """Start or join a chain: `"embedded"` (the default), `"anvil"` or an RPC URL.
+
+        With no `deployment`, a development chain gets contracts of its own. `settlement` is the proxy agents' default.
+        `state` is a folder in which agents keep their keys, journals and envelopes, by name; without it, they last as
+        long as the process. Off a development chain, `"http"` reaches private addresses only with `allow_private`.
+        """
+        default = settlement_named(settlement)
+        if isinstance(transport, str) and transport not in ("memory", "http"):
+            raise InputError(f'the transport is "memory", "http" or one of your own, not {transport!r}')
+        if isinstance(deployment, str | Path):
+            deployment = Deployment.load(deployment)
+        if chain is None and deployment and not deployment.rpc:
+            raise InputError("the deployment names no node, so give the RPC URL as the chain")
+        connection = await Chain.connect(
+            chain or (deployment and deployment.rpc) or "embedded",
+            block_time=block_time,
+            confirmations=confirmations,
+            clock=clock,
+            keep_events=keep_events,
+        )
+        try:
+            if deployment is None and not connection.is_development:
+                raise InputError(f"chain {connection.id} is not a development chain, so it needs a deployment")
+            deployment = deployment or await deploy_contracts(
+                connection,
+                await connection.new_account("deployer"),
+                escrow_window=escrow_window,
+                notice_period=notice_period,
+            )
+            contracts = await Contracts.attach(connection, deployment)
+        except BaseException:
+            await connection.close()
+            raise
+        if isinstance(transport, str):
+            private = allow_private or connection.is_development
+            transport = HttpTransport(allow_private=private) if transport == "http" else MemoryTransport()
+        return cls(contracts, transport, default, store, limits or Limits(), Path(state) if state else None, password)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"World({self.chain.node}, {len(self.services)} services, {len(self.proxies)} proxies)"
+
+    def __getitem__(self, name: str) -> Any:
+        """The agent of this world that has this name or DID. Names need not be unique: the latest wins."""
+        for agent in reversed(self.agents):
+            if name in (agent.name, agent.did):
+                return agent
+        raise UnknownAgent(f"this world has no agent named {name!r}")
+
+    @property
+    def services(self) -> list[ServiceAgent]:
+        """This world's service agents, routers included."""
+        return [agent for agent in self.agents if isinstance(agent, ServiceAgent)]
+
+    @property
+    def proxies(self) -> list[ProxyAgent]:
+        """This world's proxy agents."""
+        return [agent for agent in self.agents if isinstance(agent, ProxyAgent)]
+
+    @property
+    def events(self) -> list[Event]:
+        """What has happened in this process, oldest first: the latest `keep_events` events."""
+        return list(self.chain.trace.events)
+
+    async def resolve(self, agent: AgentRef) -> Profile:
+        """What the registry says about any agent, revoked or not, here or elsewhere."""
+        await self.chain.watcher.sync()
+        return await self.contracts.directory.resolve(agent, revoked=True)
+
+    async def registered(self) -> list[Profile]:
+        """Everyone in the registry, by name."""
+        await self.chain.watcher.sync()
+        return self.contracts.directory.everyone()
+
+    async def deploy(self, artifact: Artifact, *args: Any) -> Contract:
+        """Deploy a contract of your own, such as a condition, on a development chain."""
+        return await self.chain.deploy(await self.chain.new_account("deployer"), artifact, *args)
+
+    async def add_service(
+        self,
+        name: str,
+        handler: Handler,
+        *,
+        description: str = "",
+        examples: Sequence[str] = (),
+        fee: int = 0,
+        children: Iterable[AgentRef] = (),
+        condition: Condition | None = None,
+        settlements: Sequence[str | Settlement] | None = None,
+        store: Store | None = None,
+        journal: Journal | None = None,
+        limits: Limits | None = None,
+    ) -> ServiceAgent:
+        """Register a service agent that sells what `handler` returns, for `fee` wei.
+
+        It accepts `paper`, `escrow` and `channel`; with a `condition` of its own, only `paper`. `children` are the
+        agents that its capability lists.
+        """
+        if not callable(handler):
+            raise InputError(f"the handler of {name!r} must be a function, not {type(handler).__name__}")
+        accepted = self._accepted(settlements, condition)
+        fields = {
+            "description": description,
+            "examples": examples,
+            "fee": require_wei("the fee", fee),
+            "children": await self.contracts.directory.listings(children),
+            "settlements": [settlement.name for settlement in accepted],
+            "condition": (condition.contract if condition else self.contracts.payment).address,
+        }
+        seat, folder = await self._seat(name, "services", [condition] if condition else [], journal, limits)
+        store = store or self._store or (DiskStore(folder / "envelopes") if folder else MemoryStore())
+        agent = ServiceAgent(name, seat, self.transport, handler=handler, settlements=accepted, store=store)
+        return await self._register(agent, retention=seat.limits.retention, **fields)
+
+    async def add_router(
+        self, name: str, children: Iterable[AgentRef], *, selector: Selector | None = None, **options: Any
+    ) -> ServiceAgent:
+        """Register a service agent that refers each request to the children that `selector` picks.
+
+        By default those are the best three by BM25. Other options are those of `add_service`.
+        """
+        directory = self.contracts.directory
+
+        def listed() -> list[Profile]:
+            profiles = (directory.lookup(did) for child in router.capability.children for did in child.dids)
+            return [profile for profile in profiles if profile and not profile.revoked]
+
+        handler = Router(listed, selector or self._router_selector)
+        router = await self.add_service(name, handler, children=children, **options)
+        return router
+
+    async def add_proxy(
+        self,
+        name: str,
+        *,
+        settlement: str | Settlement | None = None,
+        conditions: Sequence[Condition] = (),
+        share: Share | None = None,
+        store: Store | None = None,
+        journal: Journal | None = None,
+        limits: Limits | None = None,
+    ) -> ProxyAgent:
+        """Register a proxy agent. It trusts the built-in payment and `conditions`.
+
+        `share` says what of its conversation goes with each request, for the service agent to read; by default the
+        last question and answer.
+        """
+        chosen = settlement_named(settlement or self.settlement)
+        seat, _ = await self._seat(name, "proxies", conditions, journal, limits)
+        share, store = share or last_turns(), store or self._store
+        agent = ProxyAgent(name, seat, self.transport, settlement=chosen, share=share, store=store)
+        return await self._register(agent, type="ProxyAgent")
+
+    async def settle(self) -> Settled:
+        """Collect all that can be collected now: late keys, claims, refunds and vouchers; close channels; withdraw."""
+        if not (agents := [agent for agent in self.agents if agent.has_dealt]):
+            return Settled({}, [])
+        if problems := await attempt_all("the world", [self.chain.watcher.sync()]):
+            return Settled({}, problems)
+        await _tend(self.proxies)  # gives notice on channels
+        problems = await _tend(self.services)  # redeems and closes them; claims
+        await self._await_remote_closes()
+        problems += await _tend(self.proxies)  # reads the secrets that those published
+        withdrawn: dict[str, int] = {}
+
+        async def withdraw(agent: Agent) -> None:
+            if wei := await agent.withdraw():
+                withdrawn[agent.name] = withdrawn.get(agent.name, 0) + wei
+
+        return Settled(withdrawn, problems + await attempt_all("the world", map(withdraw, agents)))
+
+    async def close(self, *, settle: bool = True) -> None:
+        """Finish what is paid for, `settle`, and stop everything that was started.
+
+        With `settle=False`, service agents still secure their fees, but channels stay open and nothing is withdrawn.
+        """
+        if self.closed:
+            return
+        self.closed = True
+        try:
+            await asyncio.gather(*(proxy.drain() for proxy in self.proxies))
+            await asyncio.gather(*(service.drain() for service in self.services))
+            await self._upkeep.finish()
+            for problem in (await self.settle()).problems if settle else await _tend(self.services):
+                log.warning("Not settled on closing: %s", describe(problem))
+        finally:
+            await self._upkeep.finish()
+            await self.transport.close()
+            for agent in self.agents:
+                agent.journal.close()
+            await self.chain.close()
+
+    def _accepted(self, names: Sequence[str | Settlement] | None, condition: Condition | None) -> list[Settlement]:
+        if names is None:
+            names = ["paper"] if condition else ["paper", "escrow", "channel", self.settlement.name]
+        accepted = list({settlement.name: settlement for settlement in map(settlement_named, names)}.values())
+        if condition and any(settlement.name != "paper" for settlement in accepted):
+            raise InputError("a condition of your own is checked only by `paper` settlement; others would bypass it")
+        return accepted
+
+    async def _seat(
+        self, name: str, role: str, conditions: Sequence[Condition], journal: Journal | None, limits: Limits | None
+    ) -> tuple[Seat, Path | None]:
+        if self.closed:
+            raise InputError("this world is closed; create a new one")
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"an agent's name is text, not {name!r}")
+        if self._state is None:
+            if not self.chain.is_development:
+                raise InputError("off a development chain, agents need a state folder for their keys")
+            return Seat(self.contracts, Identity(), journal or SqliteJournal(), limits or self.limits, conditions), None
+        folder = self._state / role / _folder_name(name)
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot keep state in {folder}: {error.strerror}") from None
+        journal = journal or SqliteJournal(folder / f"journal-{self.chain.id}-{self.deployment.ledger[2:10]}.sqlite")
+        try:
+            identity = await asyncio.to_thread(
+                open_identity, folder, self._password, development=self.chain.is_development
+            )
+        except BaseException:
+            journal.close()
+            raise
+        return Seat(self.contracts, identity, journal, limits or self.limits, conditions), folder
+
+    async def _register(self, agent: A, **fields: Any) -> A:
+        try:
+            if isinstance(agent, ServiceAgent):
+                fields["endpoint"] = await self.transport.listen(agent.address, agent.receive)
+            await agent.register(**fields)
+        except BaseException:
+            agent.journal.close()
+            raise
+        self.agents.append(agent)
+        return agent
+
+    async def _keep_up(self) -> None:
+        while True:
+            await asyncio.sleep(_UPKEEP_SECONDS)
+            for agent in self.agents:
+                if agent.has_dealt and not agent.tending.locked():
+                    self._upkeep.start(agent.tend())
+
+    async def _await_remote_closes(self) -> None:
+        """Give service agents in other processes a moment to answer a notice, which spares us the notice period."""
+        here = {agent.address for agent in self.agents}
+        deadline = self.chain.clock.now() + self.limits.patience
+        while self.chain.clock.now() < deadline and any(
+            channel.service not in here
+            for proxy in self.proxies
+            for channel in self.contracts.channel_states.live(proxy.address)
+        ):
+            await asyncio.sleep(0.2)
+
+
+async def _tend(agents: Sequence[Agent]) -> list[DmasError]:
+    results = await asyncio.gather(*(agent.tend(leaving=True) for agent in agents if agent.has_dealt))
+    return [problem for problems in results for problem in problems]
+
+
+def _folder_name(name: str) -> str:
+    """Readable, safe on every file system, and different for every name."""
+    return (
+        f"{re.sub(r'[^a-z0-9]+', '-', name.lower()).strip('-')[:40]}-{keccak(name.encode(errors='replace')).hex()[:8]}"
+    )

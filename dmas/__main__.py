@@ -1,0 +1,5 @@
+"""`python -m dmas`."""
+
+from dmas.cli import main
+
+main()

@@ -1,0 +1,57 @@
+"""Puts a catalogue of agents into a world."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dmas import paths
+from dmas.agents.service import Handler, ServiceAgent
+from dmas.catalog.rows import AgentRow, read_agents
+from dmas.discovery.selection import Selector
+from dmas.protocol.replies import Request
+from dmas.world import World
+
+DEFAULT_AGENTS = paths.DATA / "agents.csv"
+
+
+async def add_agents(
+    world: World,
+    agents: str | Path | Sequence[AgentRow] = DEFAULT_AGENTS,
+    *,
+    selector: Selector | None = None,
+    **options: Any,
+) -> dict[str, ServiceAgent]:
+    """Register the agents of a CSV file; by default the paper's 4 routers with 7 terminal agents each.
+
+    The whole file is checked first. Routers choose among their children with `selector`. Other options go to
+    `World.add_service`. Gives the agents by name, in the file's order.
+    """
+    rows = read_agents(agents) if isinstance(agents, str | Path) else agents
+    children: dict[str | None, list[AgentRow]] = {}
+    for row in rows:
+        children.setdefault(row.router, []).append(row)
+    added: dict[str, ServiceAgent] = {}
+
+    async def add(row: AgentRow) -> None:
+        listed = [added[child.name] for child in children.get(row.name, [])]
+        fields = {"description": row.description, "examples": row.examples, "fee": row.fee, **options}
+        if listed and row.handler is None:
+            added[row.name] = await world.add_router(row.name, listed, selector=selector, **fields)
+        else:
+            handler = row.handler or _answer_with(row.description)
+            added[row.name] = await world.add_service(row.name, handler, children=listed, **fields)
+
+    levels = [children.get(None, [])]
+    while below := [child for row in levels[-1] for child in children.get(row.name, [])]:
+        levels.append(below)
+    for level in reversed(levels):  # a router lists its children's DIDs, so they come first
+        await asyncio.gather(*map(add, level))
+    return {row.name: added[row.name] for row in rows}
+
+
+def _answer_with(text: str) -> Handler:
+    async def answer(request: Request) -> str:
+        return text
+
+    return answer

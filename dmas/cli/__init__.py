@@ -1,0 +1,21 @@
+"""The `dmas` command. Each module here adds its commands to `app`, and imports heavy things only when they run."""
+
+import importlib
+import pkgutil
+import sys
+
+from dmas.cli.app import app, complain
+from dmas.protocol.errors import DmasError, InputError, NodeUnreachable
+
+
+def main() -> None:
+    """Exit with 0 when done, 1 for no answer or a failed check, and 2 for bad input. Never with a traceback."""
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="dmas")
+    except (DmasError, OSError) as error:
+        complain(error)
+        sys.exit(2 if isinstance(error, InputError | NodeUnreachable | OSError) else 1)

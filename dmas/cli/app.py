@@ -1,0 +1,60 @@
+"""What every command shares: the application, its output, and the options that say which world to join."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dmas.protocol.errors import describe
+
+app = typer.Typer(
+    help='A workbench for "Decentralized Multi-Agent System with Trust-Aware Communication" (arXiv 2512.02410).',
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+ChainOption = Annotated[
+    str | None, typer.Option(help="embedded, anvil or an RPC URL. Default: the deployment's node, or else embedded.")
+]
+DeploymentOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Written by `dmas deploy`.")]
+ConfirmationsOption = Annotated[int, typer.Option(min=1, help="Blocks before a transaction counts.")]
+StateOption = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where keys and journals are kept. DMAS_PASSWORD holds the keys' password."),
+]
+
+
+def password() -> str:
+    """From the environment, because a flag would show in the list of processes."""
+    return os.environ.get("DMAS_PASSWORD", "")
+
+
+def printable(text: str) -> str:
+    """A peer's text, with anything that could steer a terminal shown as an escape."""
+    return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(text: str = "") -> None:
+    """A line of the result."""
+    print(printable(text), flush=True)
+
+
+def note(text: str) -> None:
+    """A line of progress or advice, kept out of the result."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def complain(error: BaseException) -> None:
+    """An error, by name."""
+    note(describe(error))
+
+
+def say_json(fields: dict[str, Any]) -> None:
+    """The one object of a `--json` run."""
+    print(json.dumps({"version": 1, **fields}, indent=2), flush=True)

@@ -1,0 +1,61 @@
+import os
+import shutil
+from importlib.util import find_spec
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import dmas
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the long matrices")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: part of a long matrix, run only with --full")
+    config.addinivalue_line("markers", "needs(*programs, module=None): skipped where one is missing; in CI, a failure")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        missing = [program for program in mark.args if not shutil.which(program)]
+        if (module := mark.kwargs.get("module")) and not find_spec(module):
+            missing.append(module)
+        if missing:
+            pytest.skip(f"needs {', '.join(missing)}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("DMAS_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"nothing may be skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+async def world():
+    async with await dmas.World.create() as world:
+        yield world
+
+
+@pytest.fixture
+async def shout(world):
+    return await world.add_service("shout", lambda request: request.text.upper(), description="Shouts", fee=1_000)
+
+
+@pytest.fixture
+async def alice(world):
+    return await world.add_proxy("alice")

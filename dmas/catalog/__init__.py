@@ -1,0 +1,1 @@
+"""Agents described in CSV files, and the specialists of the default world."""

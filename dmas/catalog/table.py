@@ -1,0 +1,81 @@
+"""Reads a CSV file as a spreadsheet may have saved it: any usual separator, a title, empty rows, extra columns."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dmas.protocol.errors import InputError
+
+_SEPARATORS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Row:
+    """The trimmed cells of one row by column, and where it came from."""
+
+    path: Path
+    line: int
+    separator: str
+    cells: dict[str, str]
+
+    def error(self, column: str, problem: str) -> InputError:
+        """An error that names the file, the row and the column."""
+        return InputError(f"{self.path}, row {self.line}, column {column!r}: {problem}")
+
+    def required(self, column: str) -> str:
+        """The cell, which must not be empty."""
+        if not self.cells[column]:
+            raise self.error(column, "the cell is empty")
+        return self.cells[column]
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    """The rows under the header. A missing optional column reads as empty cells."""
+    try:
+        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from None
+    lines = io.StringIO(text).readlines()
+    start, separator, header = _header(path, lines, required)
+    columns = [*required, *optional]
+    for column in columns:
+        if header.count(column) > 1:
+            raise InputError(f"{path}, row {start + 1}, column {column!r}: the header has it twice")
+    reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
+    rows, line = [], start + 2
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            named = dict(zip(header, cells, strict=False))
+            row = Row(path, line, separator, {column: named.get(column, "") for column in columns})
+            if any(cells[len(header) :]):
+                raise row.error(header[-1], f"more cells than the header has; quote any cell that holds {separator!r}")
+            if any(row.cells.values()) and [cell.lower() for cell in cells] != header:
+                rows.append(row)
+            line = start + 2 + reader.line_num
+    except csv.Error as error:
+        raise InputError(f"{path}, row {line}: a cell is badly quoted or too long ({error})") from None
+    if not rows:
+        raise InputError(f"{path} has no rows under its header")
+    return rows
+
+
+def _header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The first line that holds every required column: its index, its separator and its cells."""
+    nearest, missing = 0, list(required)
+    for index, line in enumerate(lines):
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
+            header = [cell.strip().lower() for cell in cells]
+            absent = [column for column in required if column not in header]
+            if not absent:
+                return index, separator, header
+            if len(absent) < len(missing):
+                nearest, missing = index, absent
+    raise InputError(
+        f"{path}, row {nearest + 1}, column {missing[0]!r}: it is missing; the header needs {' and '.join(required)}"
+    )

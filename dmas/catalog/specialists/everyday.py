@@ -1,0 +1,98 @@
+"""Everyday formulas: journeys, body mass index, and interest."""
+
+import re
+from dataclasses import replace
+
+from dmas.catalog.specialists.reading.measures import Measure, measures, unit
+from dmas.catalog.specialists.reading.numbers import NUMBER, number, numbers, show
+from dmas.catalog.specialists.reading.requests import has, named, need, nothing_else, specialist
+
+_COMPOUNDING = {"2": "semi-? ?annually|half-yearly", "4": "quarterly", "12": "monthly", "52": "weekly", "365": "daily"}
+
+
+@specialist
+def motion(text: str) -> str:
+    """The third of distance, duration and speed, from the other two."""
+    found, rest = measures(re.sub(r"\b(in|for|takes?) an hour\b", r"\1 1 hour", text))
+    given = [m for m in found if m.amount is not None]
+    ask = "Give two of distance, duration and speed."
+    need(len(given) == 2, ask)
+    nothing_else(rest)
+    distance, duration, speed = (_first(given, kind) for kind in ("meter", "second", "meter/second"))
+    need(all((m.amount or 0) > 0 for m in given), "Distances, durations and speeds must be above zero.")
+    miles = any("mile" in m.unit for m in given)
+    if distance and duration and has("pace", text):
+        per = unit("mi" if miles else "km")
+        pace = duration.amount_in("minute") / distance.amount_in(per.unit)
+        usual = result = Measure(f"minute/{per.unit}", f"min/{per.symbol}", pace)
+    elif distance and duration:
+        result = Measure("meter/second", "m/s", distance.amount_in("meter") / duration.amount_in("second"))
+        usual = unit("mph") if miles else result if distance.unit == "meter" else unit("kph")
+    elif distance and speed:
+        result = replace(unit("s"), amount=distance.amount_in("meter") / speed.amount_in("meter/second"))
+        usual = unit("h" if result.amount_in("hour") > 0.999 else "min" if result.amount_in("minute") > 2 else "s")
+    else:
+        meters = need(duration, ask).amount_in("second") * need(speed, ask).amount_in("meter/second")
+        result = replace(unit("m"), amount=meters)
+        usual = unit("mi" if miles else "km" if meters >= 1000 else "m")
+    wanted = _first([m for m in found if m.amount is None], result.unit)
+    return f"{distance or duration} {'at' if speed else 'in'} {speed or duration} = {result.to(wanted or usual)}"
+
+
+@specialist
+def body_mass(text: str) -> str:
+    """The body mass index and its WHO class for adults."""
+    ask = "Ask for the BMI of a weight and a height, with their units."
+    need(has("bmi|body mass|overweight|underweight|obese|healthy weight", text), ask)
+    found, rest = measures(text)
+    given = [m for m in found if m.amount is not None]
+    need(len(given) == 2, ask)
+    nothing_else(rest.replace("=", ""))
+    kilograms = need(_first(given, "kilogram"), ask).amount_in("kilogram")
+    meters = need(_first(given, "meter"), ask).amount_in("meter")
+    need(0.5 <= meters <= 2.8 and 2 <= kilograms <= 700, "That is not a person's height and weight.")
+    index = round(kilograms / meters**2, 1)
+    kind = "underweight" if index < 18.5 else "normal weight" if index < 25 else "overweight" if index < 30 else "obese"
+    return f"BMI = {index} ({kind} for an adult)"
+
+
+@specialist
+def interest(text: str) -> str:
+    """A sum's growth under simple or compound interest, or a loan's monthly payment."""
+    text = re.sub(r"(\d+(?:\.\d+)?)k\b", lambda match: show(number(match[1]) * 1000), text)
+    text = re.sub(r"\b(for|after|over|in) a year\b", r"\1 1 year", text)
+    rate_pattern, term_pattern = rf"({NUMBER}) ?(?:%|per ?cent)", rf"({NUMBER})[ -]?(year|yr|month)s?\b"
+    rates, terms = re.findall(rate_pattern, text), re.findall(term_pattern, text)
+    rest = re.sub(f"{rate_pattern}|{term_pattern}", " ", text)
+    sums = numbers(rest)
+    need(len(rates) == len(terms) == len(sums) == 1, "Give one sum, a yearly rate in percent and a term.")
+    nothing_else(re.sub(NUMBER, "", rest), "half-yearly")
+    recurring = (
+        r"(?:\d|%|percent|dollars|euros|pounds) (?:(?:a|per|each|every) (?:month|week|day)"
+        rf"|monthly interest)|{NUMBER} (?:a|per|each|every) year"
+    )
+    need(not re.search(recurring, text), "I take one sum and a yearly rate, not regular deposits or monthly rates.")
+    need(
+        not has("continuous\\w*|inflation|depreciat\\w+|present value|los\\w+|need to", text),
+        "I work out interest only.",
+    )
+    principal, rate = float(sums[0]), float(number(rates[0])) / 100
+    years = float(number(terms[0][0])) / (12 if terms[0][1] == "month" else 1)
+    need(principal > 0 and 0 <= rate <= 10 and 0 < years <= 200, "My limits are 0 to 1,000% and 200 years.")
+    if has("simple", text):
+        earned = principal * rate * years
+        return f"With simple interest of {earned:,.2f}, the total = {principal + earned:,.2f}"
+    if has("loan|mortgage|borrow\\w*|(?:re)?payments?|repay|instal+ments?|financ\\w+", text) and not has(
+        "compound\\w*", text
+    ):
+        months, monthly = years * 12, rate / 12
+        payment = principal * monthly / (1 - (1 + monthly) ** -months) if rate else principal / months
+        return f"With {payment * months - principal:,.2f} of interest in all, the monthly payment = {payment:,.2f}"
+    periods = int(next(iter(named(_COMPOUNDING, re.sub(r"(?:every|each|per) (month|quarter)", r"\1ly", text))), "1"))
+    total = principal * (1 + rate / periods) ** (periods * years)
+    often = "yearly" if periods == 1 else f"{periods} times a year"
+    return f"With interest of {total - principal:,.2f}, compounded {often}, the total = {total:,.2f}"
+
+
+def _first(found: list[Measure], kind: str) -> Measure | None:
+    return next((measure for measure in found if measure.fits(kind)), None)

@@ -1,0 +1,1 @@
+"""Finds numbers, quantities, dates, formulas and passages in ordinary English, for the specialists."""

@@ -1,0 +1,72 @@
+"""Formulas with unknowns as sympy expressions, kept small: a thread that sympy keeps busy cannot be stopped."""
+
+import math
+from typing import Any
+
+from dmas.catalog.specialists.reading.formulas import Meaning, fold
+from dmas.catalog.specialists.reading.requests import need
+
+MAX_DEGREE = 20
+MAX_UNKNOWNS = 3
+MAX_FUNCTIONS = 4
+MAX_DIGITS = 12
+_TOO_HIGH = f"That is past my limit of degree {MAX_DEGREE}."
+
+
+def expression(formula: str) -> Any:
+    """The formula for sympy, if it is within the limits."""
+    import sympy
+
+    def applied(function: Any) -> Any:
+        return lambda argument: _small(function(_small(argument)))
+
+    functions = {name: getattr(sympy, name) for name in ("sqrt", "cbrt", "sin", "cos", "tan", "ln", "log")}
+    functions["exp"] = lambda exponent: _power(sympy.E, exponent)
+    meaning = Meaning(
+        number=lambda value: _small(sympy.Rational(value.numerator, value.denominator)),
+        name=lambda name: {"pi": sympy.pi, "e": sympy.E}.get(name) or sympy.Symbol(name),
+        power=_power,
+        functions={name: applied(function) for name, function in functions.items()},
+    )
+    return _small(fold(formula, meaning))
+
+
+def degree(value: Any) -> int:
+    """An upper bound on the degree, found without expanding. A function counts as its argument, a root as a power."""
+    if value.is_Atom:
+        return 0 if value.is_Rational else 1
+    if value.is_Pow and value.exp.is_Rational:
+        return degree(value.base) * max(abs(value.exp.p), value.exp.q)
+    degrees = [degree(part) for part in value.args]
+    if value.is_Add:  # only denominators multiply
+        return max(degrees) + sum(
+            own for part, own in zip(value.args, degrees, strict=True) if part.as_numer_denom()[1].free_symbols
+        )
+    return sum(degrees)
+
+
+def shown(value: Any) -> str:
+    """In the notation that the agents read."""
+    return str(value).replace("**", "^")
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    import sympy
+
+    need(all(max(abs(n.p), n.q) <= MAX_DEGREE for n in exponent.atoms(sympy.Rational)), _TOO_HIGH)
+    simple = exponent.is_Rational or (exponent.free_symbols and exponent.is_polynomial() and degree(exponent) <= 2)
+    need(simple, "My limit for an exponent is a fraction or a quadratic.")
+    need(exponent.is_Rational or not base.is_number or base.is_positive, "An unknown power needs a base above zero.")
+    return _small(_small(base) ** exponent)
+
+
+def _small(value: Any) -> Any:
+    import sympy
+
+    need(not value.has(sympy.zoo, sympy.nan), "That divides by zero or is undefined.")
+    largest = max((max(abs(n.p), n.q) for n in value.atoms(sympy.Rational)), default=1)
+    need(math.log10(largest) < MAX_DIGITS, f"That is past my limit of {MAX_DIGITS} digits for a coefficient.")
+    need(len(value.free_symbols) <= MAX_UNKNOWNS, f"That is past my limit of {MAX_UNKNOWNS} unknowns.")
+    need(len(value.atoms(sympy.Function)) <= MAX_FUNCTIONS, f"That is past my limit of {MAX_FUNCTIONS} functions.")
+    need(degree(value) <= MAX_DEGREE, _TOO_HIGH)
+    return value

@@ -72,7 +72,7 @@ class Directory:
         return tuple(profile.capability.listing(profile.did) for profile in profiles)
 
     async def require_key(self, address: str, key: bytes) -> None:
-        """Raise unless the identity registered this key. An old one will do: a rotation may have overtaken a request."""
+        """Raise unless the identity registered this key. An old one will do: it may have rotated since."""
         if key not in self.records.get(address, Record()).keys:
             await self._chain.watcher.sync()
         if key not in self.records.get(address, Record()).keys:

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 import sys
 
-from dmas.cli.app import app, complain
+from dmas.cli.common import app, complain
 from dmas.protocol.errors import DmasError, InputError, NodeUnreachable
 
 

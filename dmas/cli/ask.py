@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dmas
-from dmas.cli import app as cli
+from dmas.cli import common as cli
 from dmas.cli.choices import ModelOption, SelectorOption, StrategyOption, choose_selector, choose_strategy
 from dmas.protocol.errors import InputError
 

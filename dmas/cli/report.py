@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dmas.cli.app import say
+from dmas.cli.common import say
 from dmas.protocol.errors import describe
 from dmas.protocol.events import Event, Transaction
 

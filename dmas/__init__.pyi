@@ -1,3 +1,6 @@
+from . import audit as audit
+from . import testing as testing
+from . import views as views
 from .agents.budget import Budget as Budget
 from .agents.conversation import last_turns as last_turns
 from .agents.http import HttpTransport as HttpTransport

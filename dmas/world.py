@@ -304,7 +304,9 @@ class World:
         if self._state is None:
             if not self.chain.is_development:
                 raise InputError("off a development chain, agents need a state folder for their keys")
-            return Seat(self.contracts, Identity(), journal or SqliteJournal(), limits or self.limits, conditions), None
+            return Seat(
+                self.contracts, Identity(), journal or SqliteJournal(), limits or self.limits, list(conditions)
+            ), None
         folder = self._state / role / _folder_name(name)
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -318,7 +320,7 @@ class World:
         except BaseException:
             journal.close()
             raise
-        return Seat(self.contracts, identity, journal, limits or self.limits, conditions), folder
+        return Seat(self.contracts, identity, journal, limits or self.limits, list(conditions)), folder
 
     async def _register(self, agent: A, **fields: Any) -> A:
         try:

@@ -26,6 +26,7 @@ from dmas.protocol.replies import Exchange, Reply, Request, Turn
 from dmas.protocol.trace import Listener, current_scope
 from dmas.settlement import SETTLEMENTS
 from dmas.settlement.channel.buyer import ChannelBuyer
+from dmas.settlement.condition import Condition
 from dmas.settlement.interface import FOREVER, Buyer, Seat, Settlement
 
 _DEVELOPMENT_BUDGET = 1 * ETHER
@@ -56,6 +57,10 @@ class ProxyAgent(Agent):
     def forget(self) -> None:
         """Start a new conversation."""
         self.memory.forget()
+
+    def trust(self, condition: Condition) -> None:
+        """Trust one more condition, such as a credential that was issued to this agent's DID."""
+        self.seat.conditions.append(condition)
 
     async def ask(self, agent: AgentRef, text: str, *, budget: int | Budget | None = None) -> Reply:
         """One exchange. Gives an `Answer`, a `Referral` or a `Decline`; a failure raises."""

@@ -1,6 +1,6 @@
 """Solidity to a `Build`, through py-solc-x."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,10 @@ _SETTINGS = {
 }
 
 
-def read_sources(folder: Path = paths.CONTRACTS) -> dict[str, str]:
-    """The text of each Solidity file in a folder, by file name."""
-    return {path.name: path.read_text(encoding="utf-8-sig") for path in sorted(folder.glob("*.sol"))}
+def read_sources(files: Iterable[Path] | None = None) -> dict[str, str]:
+    """The text of Solidity files, by file name; by default the workbench's own."""
+    files = sorted(paths.CONTRACTS.glob("*.sol"), key=str) if files is None else files
+    return {file.name: paths.read_file(file).decode("utf-8-sig", errors="replace") for file in files}
 
 
 def compile_contracts(sources: Mapping[str, str] | None = None) -> Build:

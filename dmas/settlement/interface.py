@@ -1,7 +1,7 @@
 """The parts of an exchange that a settlement supplies. Numbers in docstrings are the protocol's steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
@@ -78,7 +78,7 @@ class Seat:
     identity: Identity
     journal: Journal
     limits: Limits
-    conditions: Sequence[Condition]  # those that a proxy agent trusts, or the one that a service agent asks for
+    conditions: list[Condition]  # those that a proxy agent trusts, or the one that a service agent asks for
 
 
 class Side:

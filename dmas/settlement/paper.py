@@ -61,7 +61,7 @@ class PaperBuyer(Buyer):
 
     def __init__(self, seat: Seat) -> None:
         super().__init__(seat)
-        self.trusted = [Fee(self.contracts.payment), *seat.conditions]
+        self.trusted = [Fee(self.contracts.payment)]
         self._unsure: set[bytes] = set()  # deals whose payment may have been sent already
 
     def condition(self, service: Profile) -> str:
@@ -126,7 +126,7 @@ class PaperBuyer(Buyer):
         await self.contracts.reputation.send(self.identity.account, "rate", deal.response.abi, stars)
 
     def _trusted_at(self, address: str) -> list[Condition]:
-        return [condition for condition in self.trusted if condition.contract.address == address]
+        return [condition for condition in (*self.trusted, *self.conditions) if condition.contract.address == address]
 
     async def _record(self, log: Log, deal: Deal, waited: float) -> None:
         """A service agent in another process records its transaction there, so this trace needs it too."""

@@ -1,0 +1,57 @@
+"""`dmas lab`."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dmas import paths
+from dmas.cli import common as cli
+
+TOUR = "notebooks/00_tour.ipynb"
+
+
+@cli.app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def lab(
+    context: typer.Context,
+    folder: Annotated[
+        str | None, typer.Argument(metavar="[DIR]", help="Default: the checkout, or dmas-course.")
+    ] = None,
+) -> None:
+    """Open the course in JupyterLab.
+
+    Outside a checkout, or given DIR, it first copies the course there, overwriting nothing. Options such as
+    --no-browser and --port=9000 go to JupyterLab.
+    """
+    options = context.args
+    if folder and folder.startswith("-"):
+        folder, options = None, [folder, *options]
+    root = Path(folder).resolve() if folder else paths.ROOT if paths.IN_CHECKOUT else Path("dmas-course").resolve()
+    if root != paths.ROOT:
+        cli.note(f"Copied {copy_course(root)} new files to {root}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
+        options = ["--allow-root", *options]
+    # This environment's kernel and programs, even if the user has a `python3` kernel of their own.
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+
+    from jupyterlab.labapp import LabApp
+
+    LabApp.launch_instance([f"--ServerApp.root_dir={root}", f"--LabApp.default_url=/lab/tree/{TOUR}", *options])
+
+
+def copy_course(target: Path) -> int:
+    """Copy the notebooks, contracts and data that `target` lacks. Gives how many files that was."""
+    copied = 0
+    for source in (paths.NOTEBOOKS, paths.CONTRACTS, paths.DATA):
+        for file in source.rglob("*"):
+            relative = file.relative_to(paths.ROOT)
+            litter = any(part.startswith((".", "__")) or part == "node_modules" for part in relative.parts)
+            if file.is_file() and not litter and not (target / relative).exists():
+                (target / relative).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, target / relative)
+                copied += 1
+    return copied

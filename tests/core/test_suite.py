@@ -1,0 +1,38 @@
+"""The behaviour suite on both chains. tests/chain runs it on Hardhat, over HTTP and with each store."""
+
+import pytest
+
+import dmas
+from dmas.testing import CHECKS, Nonconforming, Rig, conform
+
+ANVIL = pytest.mark.needs("npm")
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize(
+    ("chain", "settlement"),
+    [
+        ("embedded", "paper"),
+        ("embedded", "escrow"),
+        ("embedded", "channel"),
+        pytest.param("anvil", "paper", marks=ANVIL),
+        pytest.param("anvil", "escrow", marks=[ANVIL, pytest.mark.full]),
+        pytest.param("anvil", "channel", marks=[ANVIL, pytest.mark.full]),
+    ],
+)
+async def test_behaviour(chain, settlement, check):
+    async with await dmas.World.create(chain, settlement=settlement) as world:
+        await check(Rig(world))
+
+
+async def test_the_suite_fails_a_store_that_damages_envelopes():
+    class Lossy(dmas.MemoryStore):
+        async def get(self, location):
+            return (await super().get(location))[:-1]
+
+    with pytest.raises(Nonconforming, match=r"1 of 1 checks failed\nan_answer_is_bought.*Tampered"):
+        await conform(lambda: dmas.World.create(store=Lossy()), CHECKS[:1])
+
+
+async def test_the_suite_says_what_held():
+    assert await conform(dmas.World.create, CHECKS[:1]) == ["an answer is bought for exactly its fee"]

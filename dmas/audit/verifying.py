@@ -1,0 +1,161 @@
+"""The audit: every field of a bundle against the chain."""
+
+import os
+
+from dmas.audit import history
+from dmas.audit.builds import Verified
+from dmas.audit.bundle import Evidence, Exhibit, Shows
+from dmas.audit.channel import CheckedChannel
+from dmas.audit.contents import AUDITED, is_committed, opened
+from dmas.audit.ledger import check_on_ledger
+from dmas.audit.report import CheckFailed, Failure, Finding, Report, require
+from dmas.chain.connection import Chain
+from dmas.chain.deployment import Deployment
+from dmas.protocol.errors import InputError, MalformedMessage
+from dmas.protocol.events import Party
+from dmas.protocol.ids import NO_CONDITION, exchange_id, hex_of, keccak
+from dmas.protocol.messages import Commitment, Payload
+from dmas.settlement.interface import Deal
+
+_FILLED: dict[Shows, int] = {"request": 0, "response": 1, "no key": 2, "garbage": 3, "reply": 4}
+
+_NEVER_PROVEN = [
+    "That an answer is right or useful, or that the bundle holds every exchange that took place.",
+    "Who is behind a DID: an agent chooses its own name.",
+]
+_UNPINNED = (
+    "That these are the contracts that you mean. Anyone can deploy the same code with a made-up past: compare the "
+    "addresses with ones that you trust, or give the deployment."
+)
+
+
+async def verify(
+    evidence: Evidence | str | os.PathLike[str], chain: Chain, deployment: Deployment | None = None
+) -> Report:
+    """Audit a bundle, or a file that holds one. It needs no key and sends nothing.
+
+    `deployment` pins the contracts' addresses. A failed check is in the report; only a damaged file or a failing node
+    raises.
+    """
+    if not isinstance(chain, Chain):
+        raise InputError(f"an audit reads a Chain, such as world.chain, not {type(chain).__name__}")
+    if deployment and deployment.chain_id != chain.id:
+        raise InputError(f"the deployment is for chain {deployment.chain_id}, and {chain.node} is chain {chain.id}")
+    evidence = Evidence.decode(evidence.encode()) if isinstance(evidence, Evidence) else Evidence.load(evidence)
+    await chain.watcher.sync()
+    return await _Audit(evidence, chain, deployment).run()
+
+
+class _Audit:
+    def __init__(self, evidence: Evidence, chain: Chain, deployment: Deployment | None) -> None:
+        self._evidence, self._chain = evidence, chain
+        self._contracts = Verified(chain, deployment)
+        self._report = Report(chain.id, chain.watcher.height, deployment is not None, self._contracts.addresses)
+        self._trails = {trail.channel: trail for trail in evidence.channels}
+        self._channels: dict[bytes, CheckedChannel] = {}
+        self._parties: dict[str, Party] = {}
+
+    async def run(self) -> Report:
+        report = self._report
+        try:
+            await self._check_bundle()
+        except CheckFailed as failed:
+            report.failures.append(Failure(failed.check, str(failed)))
+            return report
+        findings = []
+        for number, exhibit in enumerate(self._evidence.exchanges, 1):
+            try:
+                findings.append(await self._check_exchange(exhibit))
+            except CheckFailed as failed:
+                report.failures.append(Failure(failed.check, str(failed), number))
+        if report.passed:
+            report.exchanges, report.not_proven = findings, ([] if report.pinned else [_UNPINNED]) + _NEVER_PROVEN
+        return report
+
+    async def _check_bundle(self) -> None:
+        evidence, exhibits = self._evidence, self._evidence.exchanges
+        require(evidence.chain_id == self._chain.id, "chain", f"it is of chain {evidence.chain_id}")
+        require(len({exhibit.payload for exhibit in exhibits}) == len(exhibits), "fields", "an exchange is in it twice")
+        used = {exhibit.signed.channel for exhibit in exhibits if exhibit.signed}
+        listed = sorted(trail.channel for trail in evidence.channels)
+        require(listed == sorted(used), "fields", "its channels are not those of its exchanges")
+        await self._contracts.start_from(evidence.ledger)
+
+    async def _check_exchange(self, exhibit: Exhibit) -> Finding:
+        payload, deal = self._read(exhibit)
+        proxy, service = await self._party(payload.proxy), await self._party(payload.service)
+        fee = exhibit.commitment.fee if exhibit.commitment else 0
+        found = Finding(
+            hex_of(deal.id), proxy, service, payload.settlement, exhibit.shows, payload.text, exhibit.reply, fee
+        )
+        if payload.settlement == "channel":
+            (await self._channel(exhibit, payload)).check(exhibit, payload, deal, found)
+        else:
+            await check_on_ledger(self._contracts, exhibit, payload, deal, found)
+        if exhibit.commitment:
+            _check_terms(exhibit.commitment, payload, deal, found)
+            _check_contents(exhibit, deal, found)
+        else:
+            found.not_proven.append("That the question reached the service agent.")
+        return found
+
+    def _read(self, exhibit: Exhibit) -> tuple[Payload, Deal]:
+        parts = [part is not None for part in (exhibit.commitment, exhibit.envelope, exhibit.secret, exhibit.reply)]
+        wanted = [place < _FILLED[exhibit.shows] for place in range(len(parts))]
+        require(parts == wanted, "fields", f'its fields are not those of an exchange that shows "{exhibit.shows}"')
+        try:
+            payload = Payload.decode(exhibit.payload.encode())
+        except MalformedMessage as error:
+            raise CheckFailed("payload", str(error)) from None
+        require(payload.settlement in AUDITED, "payload", f"it is settled by none of {', '.join(AUDITED)}")
+        request_hash = keccak(exhibit.payload.encode())
+        return payload, Deal(
+            id=exchange_id(self._chain.id, self._evidence.ledger, payload.proxy, payload.service, request_hash),
+            request_hash=request_hash,
+            commitment=exhibit.commitment,
+            envelope=exhibit.envelope or b"",
+            **payload.model_dump(include={"proxy", "service", "settlement", "expiry", "salt"}),
+        )
+
+    async def _channel(self, exhibit: Exhibit, payload: Payload) -> CheckedChannel:
+        if exhibit.signed is None:
+            raise CheckFailed("fields", "an exchange in a channel has signatures")
+        if (channel := exhibit.signed.channel) not in self._channels:
+            self._channels[channel] = await CheckedChannel.of(self._contracts, payload.condition, self._trails[channel])
+        return self._channels[channel]
+
+    async def _party(self, identity: str) -> Party:
+        if identity not in self._parties:
+            self._parties[identity] = await history.party(self._contracts.registry, identity)
+        return self._parties[identity]
+
+
+def _check_terms(response: Commitment, payload: Payload, deal: Deal, found: Finding) -> None:
+    ours = (response.id, response.proxy, response.service) == (deal.id, deal.proxy, deal.service)
+    require(ours, "response", "it is the response of another exchange")
+    if response.fee > payload.fee_cap:
+        found.misconduct = "overcharge"
+        found.proven.append(f"The service agent asked for more than the request's cap of {payload.fee_cap:,} wei.")
+    elif response.condition not in (payload.condition, NO_CONDITION):
+        found.misconduct = "other condition"
+        found.proven.append(f"The service agent set a condition that was not asked for: {response.condition}.")
+
+
+def _check_contents(exhibit: Exhibit, deal: Deal, found: Finding) -> None:
+    if exhibit.envelope is None:
+        found.not_proven.append("What the response holds, or whether its envelope was ever served.")
+        return
+    require(keccak(exhibit.envelope) == deal.response.envelope_hash, "envelope", "it does not have the committed hash")
+    if exhibit.secret is None:
+        found.not_proven.append(
+            "That the service agent withheld the key or sent a wrong one. Keys travel off the chain, so a proxy agent "
+            "that got the right one could show this same bundle."
+        )
+        return
+    require(is_committed(deal, exhibit.secret), "secret", "it is not the one that the service agent committed to")
+    require(opened(deal, exhibit.secret) == exhibit.reply, "reply", "it is not what the envelope holds")
+    if exhibit.reply:
+        found.proven.append(f"The committed envelope holds exactly this {exhibit.reply.kind}.")
+    else:
+        found.misconduct = "garbage"
+        found.proven.append("The service agent committed garbage: its own key does not open the envelope to a reply.")

@@ -63,6 +63,7 @@ contract Channels is Payouts, Signatures {
     error WrongAmount(uint256 deposits, uint256 sent);
     error StaleVoucher(bytes32 id, uint256 redeemed, uint256 given);
     error BeyondDeposit(bytes32 id, uint256 deposit, uint256 due);
+    error NoticeRunning(bytes32 id, uint256 until);
 
     constructor(AgentRegistry registry_, uint256 noticePeriod_) Payouts(registry_) {
         noticePeriod = noticePeriod_;
@@ -123,9 +124,10 @@ contract Channels is Payouts, Signatures {
     /// and by the proxy agent's once its notice has run out.
     function close(bytes32 id) external {
         Channel storage c = _liveChannel(id);
-        bool noticeRanOut = c.state == State.Closing && block.timestamp >= c.closesAt;
-        if (!noticeRanOut || msg.sender != registry.controllerOf(c.proxy)) {
-            registry.requireController(c.service, msg.sender);
+        if (msg.sender != registry.controllerOf(c.service)) {
+            registry.requireController(c.proxy, msg.sender);
+            if (c.state != State.Closing) revert WrongState(id, c.state);
+            if (block.timestamp < c.closesAt) revert NoticeRunning(id, c.closesAt);
         }
 
         c.state = State.Closed;

@@ -3,7 +3,7 @@
 import asyncio
 
 from dmas.protocol.capability import Profile
-from dmas.protocol.errors import ConditionUnmet
+from dmas.protocol.errors import ConditionUnmet, MalformedMessage
 from dmas.protocol.ids import NO_CONDITION, hex_of, keccak
 from dmas.protocol.messages import Commitment
 from dmas.protocol.model import Count, Hash, Model
@@ -12,6 +12,7 @@ from dmas.settlement.interface import Deal, Seat, Settlement
 from dmas.settlement.paper import Fee, PaperBuyer, PaperSeller, done_before
 
 _BATCH = 100  # claims in one transaction
+_FUNDED, _REFUNDED = 1, 3  # Escrow.State
 
 
 class EscrowBuyer(PaperBuyer):
@@ -25,19 +26,24 @@ class EscrowBuyer(PaperBuyer):
     def condition(self, service: Profile) -> str:
         return self.escrow.address
 
+    async def prepare(self, deal: Deal) -> None:
+        if deal.response.condition != NO_CONDITION and len(deal.response.terms) != 32:
+            raise MalformedMessage("the terms of an escrow are a 32-byte lock")
+        await super().prepare(deal)
+
     def published(self, deal: Deal) -> bytes | None:
         claim = self.contracts.exchanges.get(self.escrow.address, "Claimed", deal.id)
         return claim["secret"] if claim else None
 
     async def reclaim(self, deal: Deal, leaving: bool) -> bool:
-        funded = self.contracts.exchanges.get(self.escrow.address, "Fulfilled", deal.id)
-        if funded and not self._refunded(deal) and self.chain.now() >= funded["time"] + self.contracts.escrow_window:
+        # The contract is asked, not the index of recent events: this agent may have been away for months.
+        funded_at = await self.escrow.read("fulfilledAt", deal.id)
+        if not funded_at or self.chain.now() < funded_at + self.contracts.escrow_window:
+            return False
+        if await self.escrow.read("states", deal.id) == _FUNDED:
             with done_before("NotFunded"):  # or a claim won the race, and then the secret is on the chain
                 await self.escrow.send(self.identity.account, "refund", deal.response.abi)
-        return self._refunded(deal)
-
-    def _refunded(self, deal: Deal) -> bool:
-        return self.contracts.exchanges.get(self.escrow.address, "Refunded", deal.id) is not None
+        return await self.escrow.read("states", deal.id) == _REFUNDED
 
 
 class Claim(Model):
@@ -80,8 +86,7 @@ class EscrowSeller(PaperSeller):
     async def tend(self, leaving: bool) -> None:
         async with self._claiming:
             for exchange in [exchange for exchange, claim in self._claims.items() if self._is_over(claim)]:
-                self.journal.delete("claim", exchange)
-                del self._claims[exchange]
+                self._forget(exchange)
             funded = [claim for exchange, claim in self._claims.items() if self._saw("Fulfilled", exchange)]
             due = any(self._window_used(claim.commitment.id) > 1 / 4 for claim in funded)
             if leaving or due or len(funded) >= _BATCH:
@@ -91,6 +96,12 @@ class EscrowSeller(PaperSeller):
     async def _claim(self, claims: list[Claim]) -> None:
         responses, secrets = [claim.commitment.abi for claim in claims], [claim.secret for claim in claims]
         await self.escrow.send(self.identity.account, "claim", responses, secrets)
+        for claim in claims:  # what the contract skipped, it would skip again
+            self._forget(claim.commitment.id)
+
+    def _forget(self, exchange: bytes) -> None:
+        self.journal.delete("claim", exchange)
+        del self._claims[exchange]
 
     def _remember(self, deal: Deal) -> None:
         if deal.response.fee and deal.id not in self._claims:

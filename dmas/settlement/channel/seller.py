@@ -1,13 +1,12 @@
 """The service agent's end of its channels."""
 
-import asyncio
-
 from dmas.chain.indexes import ChannelState
 from dmas.protocol import signatures
 from dmas.protocol.errors import ConditionUnmet, NotCommitted, Tampered
 from dmas.protocol.ids import keccak
 from dmas.protocol.model import Hash, Model
 from dmas.protocol.replies import Request
+from dmas.settlement.channel.upkeep import side_by_side
 from dmas.settlement.channel.vouchers import Book, Voucher, response_hash, split_request_proof
 from dmas.settlement.interface import Deal, Seat, Seller
 from dmas.settlement.paper import done_before
@@ -73,7 +72,7 @@ class ChannelSeller(Seller):
     async def tend(self, leaving: bool) -> None:
         due = leaving or self.chain.now() - self._redeemed_at >= self.limits.redeem_every
         states = [state for state in self._states.live(self.identity.address) if due or not state.open]
-        await asyncio.gather(*map(self._collect, states))
+        await side_by_side(map(self._collect, states))
         if due:
             self._redeemed_at = self.chain.now()
         for channel in [c for c in self._earned if c in self._states.by_id and self._states.by_id[c].closed]:
@@ -93,6 +92,8 @@ class ChannelSeller(Seller):
                 f"{expected.fee} wei and this exchange's lock and root, got number {voucher.sequence} with "
                 f"{voucher.total} + {voucher.fee} wei"
             )
+        if voucher.sequence <= state.sequence or voucher.total < state.paid:  # our journal is older than the chain
+            raise ConditionUnmet("the voucher is behind what the channel has already paid")
         if voucher.total + voucher.fee > state.deposit:
             raise ConditionUnmet(f"the deposit of {state.deposit} wei does not cover the voucher")
         if not state.open:

@@ -1,0 +1,176 @@
+"""The proxy agent's channels as money on the chain: opening them, topping them up and leaving them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, nullcontext, suppress
+from dataclasses import dataclass, field
+
+from dmas.chain.indexes import ChannelState
+from dmas.clock import Tasks
+from dmas.protocol.capability import Profile
+from dmas.protocol.crypto import new_secret
+from dmas.protocol.errors import InsufficientFunds, PeerError, Reverted, RevokedAgent
+from dmas.protocol.model import Address, Model
+from dmas.protocol.trace import on_chain
+from dmas.settlement.channel.upkeep import side_by_side
+from dmas.settlement.channel.vouchers import Book, channel_id
+from dmas.settlement.interface import Seat, Side
+from dmas.settlement.paper import done_before
+
+_OPENINGS_PER_TRANSACTION = 100
+_KIND = "buying channel"
+
+
+class _Entry(Model):
+    service: Address
+    book: Book
+
+
+@dataclass
+class Line:
+    """A channel in use. Work runs concurrently, but whoever holds `turn` has the one outstanding voucher."""
+
+    service: str
+    book: Book
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    outstanding: bytes | None = None  # that exchange's id
+    since: float = 0
+    needed_until: int = 0  # the latest expiry among its exchanges
+    funding: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Deposits(Side):
+    """A channel is journalled before it is opened. One that is on the chain and not in the journal is left."""
+
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        self.channels, self._states = self.contracts.channels, self.contracts.channel_states
+        self.lines: dict[bytes, Line] = {}
+        self._by_service: defaultdict[str, list[bytes]] = defaultdict(list)
+        self._opening: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._openings = Tasks()
+        self._pledged = 0  # wei in openings that are not confirmed yet
+        self._leaving: set[bytes] = set()
+        for entry in self.journal.entries(_KIND, _Entry):
+            self._add(entry.service, entry.book)
+
+    def usable(self, service: Profile) -> ChannelState | None:
+        """An open channel that is in the journal, and whose signers still control both identities."""
+        signers = self.identity.account.address, service.controller
+        for state in map(self._states.by_id.get, self._by_service[service.address]):
+            if state and state.open and (state.proxy_signer, state.service_signer) == signers:
+                return state
+        return None
+
+    async def open(self, services: Sequence[Profile], deposit: int | None = None) -> None:
+        """Open a channel to each service agent that has none. An interrupted caller does not stop that."""
+        if lacking := {service.address: service for service in services if self.usable(service) is None}:
+            await self._openings.shielded(self._open_once(lacking, deposit))
+
+    async def cover(self, state: ChannelState, fee: int) -> None:
+        """Top up, if the deposit is too small for one more voucher."""
+        line = self.lines[state.id]
+        if state.deposit - line.book.total < fee:
+            async with line.funding:
+                if state.open and state.deposit - line.book.total < fee:
+                    await self._top_up(state, max(fee, *await self._usual([fee])))
+
+    async def leave(self, state: ChannelState) -> None:
+        """Give notice; or, once that has run out, close."""
+        ran_out = state.closes_at is not None and self.chain.now() > state.closes_at
+        if state.closed or state.id in self._leaving or not (state.open or ran_out):
+            return
+        self._leaving.add(state.id)
+        try:
+            with done_before("WrongState"):
+                await self.channels.send(self.identity.account, "giveNotice" if state.open else "close", state.id)
+        finally:
+            self._leaving.remove(state.id)
+
+    def write(self, line: Line) -> None:
+        """Journal a line's book."""
+        self.journal.put(_KIND, line.book.channel, _Entry(service=line.service, book=line.book))
+
+    async def tend(self, leaving: bool) -> None:
+        if leaving:  # a deposit that is still on its way must come back too
+            await self._openings.finish(self.limits.response_timeout)
+        for channel in [c for c in self.lines if c in self._states.by_id and self._states.by_id[c].closed]:
+            self._forget(channel)
+        # Anyone can open a channel *to* any identity, and such a channel is not ours to leave.
+        ours = [state for state in self._states.live(self.identity.address) if state.proxy == self.identity.address]
+        await side_by_side(self._tend(state, leaving) for state in ours)
+
+    async def _tend(self, state: ChannelState, leaving: bool) -> None:
+        line = self.lines.get(state.id)
+        if leaving or line is None or not state.open:
+            await self.leave(state)
+        elif service := self._served_through(state):
+            await self._keep_reserve(state, line, service.capability.fee)
+        elif self.chain.now() > line.needed_until:
+            await self.leave(state)
+
+    def _served_through(self, state: ChannelState) -> Profile | None:
+        """The service agent, if new exchanges would still use this channel."""
+        with suppress(RevokedAgent, PeerError):  # a schema that does not parse must not hold the deposit hostage
+            self.contracts.directory.profile(state.proxy)
+            service = self.contracts.directory.profile(state.service)
+            return service if self.usable(service) is state else None
+        return None
+
+    async def _keep_reserve(self, state: ChannelState, line: Line, fee: int) -> None:
+        """Top up before an exchange has to wait for it, but not in dribbles from a wallet that is nearly empty."""
+        reserve = min(state.deposit // 10, fee * self.limits.channel_fees)
+        async with line.funding:
+            if line.book.sequence and state.deposit - line.book.total < reserve:
+                [usual] = await self._usual([fee])
+                if usual >= reserve:
+                    await self._top_up(state, usual)
+
+    async def _top_up(self, state: ChannelState, wei: int) -> None:
+        with done_before("WrongState"):
+            await self.channels.send(self.identity.account, "topUp", state.id, value=wei)
+
+    async def _open_once(self, services: dict[str, Profile], deposit: int | None) -> None:
+        async with AsyncExitStack() as held:
+            for address in sorted(services):
+                with on_chain() if self._opening[address].locked() else nullcontext():
+                    await held.enter_async_context(self._opening[address])
+            lacking = [service for service in services.values() if self.usable(service) is None]
+            for at in range(0, len(lacking), _OPENINGS_PER_TRANSACTION):
+                await self._open_together(lacking[at : at + _OPENINGS_PER_TRANSACTION], deposit)
+
+    async def _open_together(self, services: Sequence[Profile], deposit: int | None) -> None:
+        fees, addresses = [service.capability.fee for service in services], [service.address for service in services]
+        deposits = await self._usual(fees) if deposit is None else [deposit] * len(services)
+        proxy, salt = self.identity.address, new_secret()
+        lines = [self._add(address, Book(channel=channel_id(proxy, address, salt))) for address in addresses]
+        for line in lines:
+            self.write(line)
+        self._pledged += sum(deposits)
+        try:
+            await self.channels.send(
+                self.identity.account, "open", proxy, addresses, deposits, salt, value=sum(deposits)
+            )
+        except (InsufficientFunds, Reverted):  # these leave no doubt that nothing was opened
+            for line in lines:
+                self._forget(line.book.channel)
+            raise
+        finally:
+            self._pledged -= sum(deposits)
+
+    async def _usual(self, fees: Sequence[int]) -> list[int]:
+        """Many fees each, but never more than a twentieth of the wallet each, nor half of it together."""
+        with on_chain():
+            wallet = await self.chain.balance(self.identity.account.address)
+        share = max(0, wallet - self._pledged) // max(20, 2 * len(fees))
+        return [min(fee * self.limits.channel_fees, share) for fee in fees]
+
+    def _add(self, service: str, book: Book) -> Line:
+        line = self.lines[book.channel] = Line(service, book)
+        self._by_service[service].append(book.channel)
+        return line
+
+    def _forget(self, channel: bytes) -> None:
+        self.journal.delete(_KIND, channel)
+        self._by_service[self.lines.pop(channel).service].remove(channel)

@@ -1,0 +1,17 @@
+from .accounts import agents as agents
+from .accounts import balances as balances
+from .accounts import blocks as blocks
+from .accounts import compare as compare
+from .accounts import exchanges as exchanges
+from .accounts import gas as gas
+from .displays import refused as refused
+from .graph import delegation as delegation
+from .graph import network as network
+from .lifelines import sequence as sequence
+from .listings import document as document
+from .listings import source as source
+from .picture import Picture as Picture
+from .tables import Table as Table
+from .tables import table as table
+from .timing import timeline as timeline
+from .wording import money as money

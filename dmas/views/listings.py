@@ -1,0 +1,78 @@
+"""Source code and JSON, highlighted."""
+
+import inspect
+import json
+import re
+import textwrap
+from typing import Any
+
+from pygments import lex
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Comment, Keyword, Name, Number, String
+
+from dmas import paths
+from dmas.protocol.capability import Capability, Profile
+from dmas.protocol.errors import InputError
+from dmas.views.markup import Html
+from dmas.views.palette import CHAIN, GOOD
+from dmas.views.wording import abridged, escaped, printable
+
+_COLOURS = {Comment: "#7b8490", Keyword: "#2b87cf", Name.Tag: "#2b87cf", String: GOOD, Number: CHAIN}
+
+
+def source(code: Any, member: str = "") -> Html:
+    """A Python function or class; or a file of `contracts/` by name, or just one `member` of it."""
+    if not isinstance(code, str):
+        try:
+            return listing(textwrap.dedent(inspect.getsource(code)), "python")
+        except (OSError, TypeError):
+            raise InputError(f"there is no source to show for {code!r}") from None
+    text = paths.read_file(paths.CONTRACTS / code).decode()
+    if member:
+        pattern = rf"^(?: *///.*\n)*( *)(?:function|struct|modifier) {re.escape(member)}\b(?:.*\n)+?\1\}}"
+        if (found := re.search(pattern, text, re.MULTILINE)) is None:
+            raise InputError(f"{code} has no function, struct or modifier {member!r}")
+        text = textwrap.dedent(found[0])
+    return listing(text, "solidity")
+
+
+def document(profile: Profile) -> Html:
+    """The DID document that the registry's entry amounts to, with long hex cut short."""
+    did = profile.did
+    account = {"type": "EcdsaSecp256k1RecoveryMethod2020", "blockchainAccountId": profile.controller}
+    fields = {
+        "id": did,
+        "verificationMethod": [{"id": "#controller", **account}],
+        "keyAgreement": [{"type": "X25519KeyAgreementKey2019", "publicKeyHex": "0x" + profile.key.hex()}],
+        "service": [{"type": "AgentCapability", "serviceEndpoint": _schema(profile.capability)}],
+    }
+    return _json({"id": did, "deactivated": True} if profile.revoked else fields)
+
+
+def schema(capability: Capability) -> Html:
+    """A capability as the JSON-LD that is published, without its empty fields."""
+    return _json(_schema(capability))
+
+
+def listing(text: str, language: str) -> Html:
+    """Any code."""
+    spans = []
+    for token, part in lex(text, get_lexer_by_name(language)):
+        colour = next((colour for kind, colour in _COLOURS.items() if token in kind), None)
+        spans.append(f'<span style="color:{colour}">{escaped(part)}</span>' if colour else escaped(part))
+    style = "margin:4px 0;padding:8px 12px;line-height:1.4;font-size:12px;white-space:pre-wrap;background:#8a929c14"
+    return Html(f'<pre style="{style}">{"".join(spans).rstrip()}</pre>', printable(text))
+
+
+def _schema(capability: Capability) -> dict[str, Any]:
+    return {name: value for name, value in json.loads(capability.encode()).items() if value not in ("", [])}
+
+
+def _json(value: Any) -> Html:
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    short_lists = re.sub(r'\[\n\s+((?:"[^"\n]{0,24}",?\n\s+){1,4})\]', _on_one_line, text)
+    return listing(abridged(short_lists), "json")
+
+
+def _on_one_line(found: re.Match[str]) -> str:
+    return "[" + " ".join(line.strip() for line in found[1].strip().splitlines()) + "]"

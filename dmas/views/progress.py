@@ -1,0 +1,76 @@
+"""Where a search stands, worked out from its events so far."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from dmas.protocol import events
+from dmas.protocol.events import Event, ExchangeEnded, Party
+
+Edge = tuple[str | None, str]
+"""A referrer's DID, or None for FirstSelect, and the DID that it named."""
+
+
+@dataclass
+class Progress:
+    """Agents are known by DID. `waiting` is the stack or the queue, next first."""
+
+    strategy: str = ""
+    names: dict[str, str] = field(default_factory=dict)
+    offered: dict[Edge, None] = field(default_factory=dict)  # an ordered set
+    waiting: list[Edge] = field(default_factory=list)
+    followed: dict[Edge, int] = field(default_factory=dict)  # the number of the first visit along it
+    skipped: set[Edge] = field(default_factory=set)
+    numbers: dict[str, int] = field(default_factory=dict)  # of each agent's first visit
+    visits: int = 0
+    ended: list[ExchangeEnded] = field(default_factory=list)
+    reason: str = ""
+
+    @classmethod
+    def of(cls, heard: Iterable[Event]) -> "Progress":
+        """Of several searches, the last."""
+        progress = cls()
+        for event in heard:
+            if isinstance(event, events.SearchStarted):
+                progress = cls(event.strategy)
+            progress._apply(event)
+        return progress
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        """How each agent's last exchange ended."""
+        return {event.service.did: event.outcome for event in self.ended}
+
+    @property
+    def container(self) -> str:
+        """What holds the waiting agents. Only the built-in strategies' order is known."""
+        return {"dfs": "stack", "bfs": "queue", "parallel_bfs": "queue"}.get(self.strategy, "waiting")
+
+    def _apply(self, event: Event) -> None:
+        match event:
+            case events.SearchStarted():
+                self._offer(None, event.candidates)
+            case events.Referred():
+                self._offer(event.agent.did, event.candidates)
+            case events.Visited():
+                self.visits += 1
+                self.followed.setdefault(self._take(event.referrer, event.agent), self.visits)
+                self.numbers.setdefault(event.agent.did, self.visits)
+            case events.Skipped():
+                self.skipped.add(self._take(event.referrer, event.agent))
+            case events.ExchangeEnded():
+                self.ended.append(event)
+            case events.SearchEnded():
+                self.reason = event.reason
+
+    def _offer(self, referrer: str | None, candidates: tuple[Party, ...]) -> None:
+        edges = [(referrer, party.did) for party in candidates]
+        self.names |= {party.did: party.name for party in candidates}
+        self.offered |= dict.fromkeys(edges)
+        self.waiting = edges + self.waiting if self.container == "stack" else self.waiting + edges
+
+    def _take(self, referrer: Party | None, agent: Party) -> Edge:
+        edge = (referrer.did if referrer else None, agent.did)
+        self.names[agent.did], self.offered[edge] = agent.name, None
+        if edge in self.waiting:
+            self.waiting.remove(edge)
+        return edge

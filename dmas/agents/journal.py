@@ -21,6 +21,10 @@ COMMIT;
 _PRUNE_BATCH = 5_000
 
 
+class JournalInUse(InputError):
+    """Another agent or process has the journal open."""
+
+
 class SqliteJournal:
     """Survives a killed process. With `power_safe` it also survives a power cut, at a disk flush for each write.
 
@@ -72,15 +76,18 @@ class SqliteJournal:
             raise DamagedFile(f"{self} failed: {error}") from None
 
     def _connect(self) -> sqlite3.Connection:
-        if self.path and not self.path.exists():
-            self.path.touch(mode=0o600)
-        db = sqlite3.connect(self.path or ":memory:", isolation_level=None, timeout=0)
+        try:
+            if self.path and not self.path.exists():
+                self.path.touch(mode=0o600)
+            db = sqlite3.connect(self.path or ":memory:", isolation_level=None, timeout=0)
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"cannot keep a journal at {self.path}: {error}") from None
         try:
             self._prepare(db)
-        except (sqlite3.Error, DamagedFile) as error:
+        except (sqlite3.Error, UnicodeDecodeError, DamagedFile) as error:
             db.close()
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-                raise InputError(f"the journal {self.path} is in use by another agent or process") from None
+                raise JournalInUse(f"the journal {self.path} is in use by another agent or process") from None
             raise DamagedFile(f"the journal {self.path} cannot be opened: {error}") from None
         return db
 

@@ -22,9 +22,8 @@ class Home:
 
     @classmethod
     def of(cls, state: Path, role: Role, name: str) -> Self:
-        """Made if need be. Its name is readable, safe on every file system, and different for every agent's name."""
-        readable = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:40]
-        path = state / role / f"{readable}-{keccak(name.encode(errors='replace')).hex()[:8]}"
+        """Made if need be."""
+        path = state / role / _folder_name(name)
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -47,8 +46,18 @@ class Home:
         """A service agent's default store."""
         return DiskStore(self.path / "envelopes")
 
+    def is_named(self, name: str) -> bool:
+        """Whether this is the folder of an agent that was added under `name`."""
+        return self.path.name == _folder_name(name)
+
     def journal(self, contracts: Contracts) -> SqliteJournal:
         """One for each deployment. Where money is real, it is flushed to the disk at each write."""
         chain, ledger = contracts.chain, contracts.deployment.ledger
         path = self.path / f"journal-{chain.id}-{ledger[2:10]}.sqlite"
         return SqliteJournal(path, power_safe=not chain.is_development)
+
+
+def _folder_name(name: str) -> str:
+    """Readable, safe on every file system, and different for every name."""
+    readable = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:40]
+    return f"{readable}-{keccak(name.encode(errors='replace')).hex()[:8]}"

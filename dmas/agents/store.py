@@ -66,7 +66,10 @@ class DiskStore:
             raise Unreachable("the store has no such envelope") from None
 
     async def delete(self, location: str) -> None:
-        self._path(location).unlink(missing_ok=True)
+        try:
+            self._path(location).unlink(missing_ok=True)
+        except OSError as error:
+            raise Unreachable(f"the store cannot be written: {error.strerror}") from None
 
     def _path(self, location: str) -> Path:
         if not re.fullmatch(r"disk:[0-9a-f]{64}", location):

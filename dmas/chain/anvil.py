@@ -12,6 +12,7 @@ from typing import Self
 from dmas.chain import programs
 from dmas.chain.node import HttpNode
 from dmas.protocol.errors import InputError, NodeUnreachable
+from dmas.protocol.ids import DEVELOPMENT_CHAIN_ID
 
 # Runs a program until our end of its standard input closes. That also happens when we are killed or a kernel is
 # restarted, so no node is left behind.
@@ -79,7 +80,13 @@ class AnvilNode(HttpNode):
 
     @classmethod
     async def start(
-        cls, block_time: float | None = None, *, host: str = "127.0.0.1", port: int = 0, state: Path | None = None
+        cls,
+        block_time: float | None = None,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        state: Path | None = None,
+        chain_id: int = DEVELOPMENT_CHAIN_ID,
     ) -> Self:
         """Install anvil if need be, and start it."""
         binary = await asyncio.to_thread(programs.anvil)
@@ -88,6 +95,7 @@ class AnvilNode(HttpNode):
         node = cls(f"http://{reachable}:{port}")
         node._cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         options = ["--host", host, "--port", str(port), "--quiet", "--cache-path", node._cache.name]
+        options += ["--chain-id", str(chain_id)]
         options += ["--prune-history", "64"]  # or old states fill the disk
         options += ["--block-time", str(block_time)] if block_time else []
         options += ["--state", str(state), "--state-interval", "5"] if state else []

@@ -1,0 +1,145 @@
+"""`dmas serve`."""
+
+import asyncio
+import inspect
+import logging
+import ssl
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import dmas
+from dmas.cli import common as cli
+from dmas.cli import network
+from dmas.protocol import plugins
+from dmas.protocol.errors import InputError, Unreachable
+
+if TYPE_CHECKING:
+    from dmas.catalog.rows import AgentRow
+
+
+@cli.app.command()
+def serve(
+    handler: Annotated[str | None, typer.Argument(help="One agent's handler, as module:attribute.")] = None,
+    agents: Annotated[Path | None, typer.Option(metavar="CSV", help="A catalogue, instead of one handler.")] = None,
+    name: Annotated[str | None, typer.Option(help="The agent's name. Default: the attribute's.")] = None,
+    description: Annotated[str | None, typer.Option(help="What it does. Default: the handler's docstring.")] = None,
+    example: Annotated[list[str] | None, typer.Option(help="A request that it answers. May be repeated.")] = None,
+    fee: Annotated[int | None, typer.Option(min=0, metavar="WEI", help="Its price for an answer. Default: 0.")] = None,
+    settlement: Annotated[
+        list[str] | None, typer.Option(help="One to accept. May be repeated. Default: paper, escrow and channel.")
+    ] = None,
+    host: network.HostOption = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free one.")] = 0,
+    url: Annotated[str | None, typer.Option(help="The URL to publish. Default: from the host and the port.")] = None,
+    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM chain.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its key, if in a file of its own.")] = None,
+    ipfs: network.IpfsOption = None,
+    deployment: network.DeploymentOption = network.DEPLOYMENT,
+    chain: network.RpcOption = None,
+    confirmations: cli.ConfirmationsOption = 1,
+    state: network.StateOption = network.STATE,
+    keystore: network.KeystoreOption = None,
+) -> None:
+    """Register or update service agents, and serve them until SIGTERM or Ctrl-C.
+
+    With no handler and no --agents, these are the 32 agents of the default world.
+    """
+    from dmas.catalog.populate import DEFAULT_AGENTS
+    from dmas.catalog.rows import read_agents
+
+    if handler and agents:
+        raise InputError("give one handler or --agents, not both")
+    if not handler and (name or description or example or keystore or fee is not None):
+        raise InputError("--name, --description, --example, --fee and --keystore are for one handler, not a catalogue")
+    if url and not port:
+        raise InputError("--url needs the --port that it leads to")
+    rows = [_row(handler, name, description, example, fee)] if handler else read_agents(agents or DEFAULT_AGENTS)
+    transport, store = dmas.HttpTransport(host, port, url=url, tls=_tls(tls_cert, tls_key)), network.store(ipfs)
+    transport.status = "starting"
+    _start_log()
+
+    async def run() -> None:
+        await _require(store)
+        world = await dmas.World.create(
+            chain,
+            deployment=deployment,
+            confirmations=confirmations,
+            transport=transport,
+            store=store,
+            state=state,
+            password=cli.password(),
+            keep_events=0,
+        )
+        try:
+            stop = network.stop_signal()
+            await network.ready_keys(world.chain, state, "services", [row.name for row in rows], keystore)
+            added = await dmas.add_agents(world, rows, settlements=settlement)
+            transport.status = "ok"
+            for agent in added.values():
+                cli.say(f"{agent.did}  {agent.name}{' (revoked)' if agent.profile.revoked else ''}")
+            cli.say(f"Serving {len(added)} agent{'s' * (len(added) != 1)} at {transport.url}. Ctrl-C stops it.")
+            await stop.wait()
+            cli.note("Finishing the open exchanges. A second signal stops at once.")
+        finally:
+            transport.status = "draining"
+            await world.close(settle=False)
+
+    asyncio.run(run())
+
+
+def _row(
+    spec: str, name: str | None, description: str | None, examples: list[str] | None, fee: int | None
+) -> "AgentRow":
+    from dmas.catalog.rows import AgentRow
+
+    if spec.lower().endswith(".csv"):
+        raise InputError(f"a catalogue is served with --agents {spec}")
+    if not callable(handler := plugins.load(spec)):
+        raise InputError(f"the handler {spec!r} is not a function")
+    name = name or spec.rpartition(":")[2]
+    docstring = inspect.getdoc(handler) if inspect.isroutine(handler) else None  # an object's describes its class
+    description = description or " ".join((docstring or name).split("\n\n")[0].split())
+    return AgentRow(name, None, description, tuple(examples or ()), fee or 0, handler, line=0)
+
+
+def _tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    if certificate is None:
+        if key:
+            raise InputError("--tls-key needs --tls-cert")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, cli.password)
+    except OSError as error:
+        raise InputError(f"{certificate} and its key cannot be used for TLS: {error.strerror}") from None
+    return context
+
+
+async def _require(store: "dmas.IpfsStore | None") -> None:
+    try:
+        if store:
+            await store.check()
+    except Unreachable as error:
+        raise InputError(f"--ipfs: {error}") from None
+
+
+class _Discreet(logging.Formatter):
+    """Says where an error was raised and of what type, but not its message, which may quote a request or a secret."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{self.formatTime(record)} {' '.join(record.getMessage().split())}"
+        if record.exc_info and (error := record.exc_info[1]):
+            places = [f" at {frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
+            line += f": {type(error).__name__}{''.join(places[-1:])}"
+        return cli.printable(line)
+
+
+def _start_log() -> None:
+    handler, log = logging.StreamHandler(), logging.getLogger("dmas")
+    handler.setFormatter(_Discreet())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False  # a handler's module may have set up logging that prints whole tracebacks

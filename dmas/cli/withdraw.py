@@ -1,0 +1,115 @@
+"""`dmas withdraw`."""
+
+import asyncio
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import dmas
+from dmas.cli import common as cli
+from dmas.cli import network
+from dmas.protocol.errors import InputError, describe
+
+if TYPE_CHECKING:
+    from dmas.agents.state import Home
+    from dmas.agents.store import Store
+    from dmas.world import Settled
+
+
+@cli.app.command()
+def withdraw(
+    name: Annotated[list[str] | None, typer.Option(help="Only this agent. May be repeated.")] = None,
+    deployment: network.DeploymentOption = network.DEPLOYMENT,
+    chain: network.RpcOption = None,
+    confirmations: cli.ConfirmationsOption = 1,
+    state: network.StateOption = network.STATE,
+    ipfs: network.IpfsOption = None,
+    allow_private: Annotated[bool, typer.Option("--allow-private", help="Reach private addresses.")] = False,
+    as_json: cli.JsonFlag = False,
+) -> None:
+    """Collect what the state folder's agents are owed: fees, refunds, late answers, and the deposits of channels."""
+    store = network.store(ipfs)
+
+    async def run() -> "Settled":
+        world = await dmas.World.create(
+            chain, deployment=deployment, confirmations=confirmations, transport="http", allow_private=allow_private
+        )
+        try:
+            settled = await _collect(world, _registered(world, state, name or []), store)
+            _mention_loose_ends(world)
+        finally:
+            await world.close(settle=False)
+        return settled
+
+    settled = asyncio.run(run())
+    withdrawn, problems = settled.withdrawn, settled.problems
+    if as_json:
+        amounts = {agent: str(wei) for agent, wei in withdrawn.items()}
+        cli.say_json({"withdrawn": amounts, "problems": list(map(describe, problems))})
+    else:
+        for agent, wei in withdrawn.items():
+            cli.say(f"{agent}: {wei:,} wei")
+        cli.say(f"Withdrew {sum(withdrawn.values()):,} wei in all.")
+        for problem in problems:
+            cli.complain(problem)
+    raise typer.Exit(2 if any(isinstance(problem, InputError) for problem in problems) else int(bool(problems)))
+
+
+def _registered(world: "dmas.World", state: Path, names: list[str]) -> "list[Home]":
+    """The folders of the agents that are in this deployment's registry."""
+    from dmas.agents.state import Home
+    from dmas.chain.keystore import address_in
+
+    homes = [home for home in Home.all(state) if not names or any(map(home.is_named, names))]
+    if unknown := [name for name in names if not any(home.is_named(name) for home in homes)]:
+        raise InputError(f"{state} holds no agent named {unknown[0]!r}")
+    if registered := [home for home in homes if address_in(home.path) in world.contracts.directory.records]:
+        return registered
+    raise InputError(f"{state} holds no agent of this deployment")
+
+
+async def _collect(world: "dmas.World", homes: "list[Home]", store: "Store | None") -> "Settled":
+    """An agent that runs elsewhere is only paid out: tending it without its journal could forfeit its vouchers."""
+    from dmas.agents.agent import attempt_all
+    from dmas.agents.journal import JournalInUse
+    from dmas.agents.reopen import reopen
+    from dmas.chain.keystore import open_identity
+    from dmas.world import Settled
+
+    paid: Counter[str] = Counter()
+    running = []
+
+    async def join(home: "Home") -> None:
+        development = world.chain.is_development
+        identity = await asyncio.to_thread(open_identity, home.path, cli.password(), development=development)
+        try:
+            agent = reopen(home, identity, home.journal(world.contracts), world.contracts, world.transport, store)
+        except JournalInUse:
+            agent = reopen(home, identity, dmas.SqliteJournal(), world.contracts, world.transport, store)
+            running.append(agent)
+            wei = await agent.withdraw()
+            paid[agent.name] += wei
+        else:
+            await agent.rejoin()
+            world.agents.append(agent)
+
+    problems = await attempt_all("withdraw", map(join, homes))
+    settled = await world.settle()
+    if running:
+        cli.note(
+            f"Running in another process, which claims escrows and redeems vouchers: {len(running)} of the agents."
+        )
+    return Settled(dict(sorted((paid + Counter(settled.withdrawn)).items())), problems + settled.problems)
+
+
+def _mention_loose_ends(world: "dmas.World") -> None:
+    for proxy in world.proxies:
+        for late in proxy.recovered:
+            cli.note(f"{proxy.name} finished an exchange with {late.agent}: {late.exchange.reply}")
+        if proxy.unfinished:
+            cli.note(f"Paid exchanges of {proxy.name} that still wait for a key: {len(proxy.unfinished)}.")
+        if channels := world.contracts.channel_states.live(proxy.address):
+            period = world.contracts.notice_period
+            cli.note(f"Channels of {proxy.name} that are closing: {len(channels)}. Run this again in {period} seconds.")

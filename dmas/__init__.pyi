@@ -1,4 +1,9 @@
 from . import audit as audit
+from . import autogen as autogen
+from . import errors as errors
+from . import events as events
+from . import experiments as experiments
+from . import llm as llm
 from . import testing as testing
 from . import views as views
 from .agents.budget import Budget as Budget
@@ -28,8 +33,7 @@ from .discovery.strategies import parallel_bfs as parallel_bfs
 from .discovery.termination import Signal as Signal
 from .discovery.termination import Stop as Stop
 from .discovery.termination import after as after
-from .protocol import errors as errors
-from .protocol import events as events
+from .experiments.evaluate import evaluate as evaluate
 from .protocol.errors import DmasError as DmasError
 from .protocol.limits import ETHER as ETHER
 from .protocol.limits import Limits as Limits

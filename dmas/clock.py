@@ -36,9 +36,9 @@ class Clock:
         def work() -> None:
             try:
                 future.set_result(function(*args))
-            except Exception as error:
-                # A future cannot carry StopIteration, and the caller would wait for ever.
-                future.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
+            except BaseException as error:  # a future cannot carry StopIteration, and SystemExit would end the loop
+                ordinary = isinstance(error, Exception) and not isinstance(error, StopIteration)
+                future.set_exception(error if ordinary else RuntimeError(repr(error)))
 
         threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
         return await asyncio.wrap_future(future)

@@ -1,7 +1,6 @@
 """Wires a chain and agents together."""
 
 import asyncio
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,8 @@ from dmas.agents.http import HttpTransport
 from dmas.agents.journal import SqliteJournal
 from dmas.agents.proxy import ProxyAgent
 from dmas.agents.service import Handler, ServiceAgent
-from dmas.agents.store import DiskStore, MemoryStore, Store
+from dmas.agents.state import Home, Role
+from dmas.agents.store import MemoryStore, Store
 from dmas.agents.transport import MemoryTransport, Transport
 from dmas.chain.artifacts import Artifact
 from dmas.chain.connection import Chain, Contract
@@ -28,7 +28,7 @@ from dmas.discovery.selection import Selector
 from dmas.protocol.capability import Profile
 from dmas.protocol.errors import DmasError, InputError, UnknownAgent, describe
 from dmas.protocol.events import Event
-from dmas.protocol.ids import AgentRef, keccak
+from dmas.protocol.ids import AgentRef
 from dmas.protocol.limits import Limits, require_wei
 from dmas.settlement import settlement_named
 from dmas.settlement.condition import Condition
@@ -203,8 +203,8 @@ class World:
             "settlements": [settlement.name for settlement in accepted],
             "condition": (condition.contract if condition else self.contracts.payment).address,
         }
-        seat, folder = await self._seat(name, "services", [condition] if condition else [], journal, limits)
-        store = store or self._store or (DiskStore(folder / "envelopes") if folder else MemoryStore())
+        seat, home = await self._seat(name, "services", [condition] if condition else [], journal, limits)
+        store = store or self._store or (home.envelopes if home else MemoryStore())
         agent = ServiceAgent(name, seat, self.transport, handler=handler, settlements=accepted, store=store)
         return await self._register(agent, retention=seat.limits.retention, **fields)
 
@@ -268,7 +268,8 @@ class World:
     async def close(self, *, settle: bool = True) -> None:
         """Finish what is paid for, `settle`, and stop everything that was started.
 
-        With `settle=False`, service agents still secure their fees, but channels stay open and nothing is withdrawn.
+        With `settle=False`, for agents that will be back, channels stay open and nothing is withdrawn. Service agents
+        still secure their fees, after waiting up to 30 seconds for buyers who are about to pay.
         """
         if self.closed:
             return
@@ -276,6 +277,8 @@ class World:
         try:
             await asyncio.gather(*(proxy.drain() for proxy in self.proxies))
             await asyncio.gather(*(service.drain() for service in self.services))
+            if not settle:
+                await asyncio.gather(*(service.linger() for service in self.services))
             await self._upkeep.finish()
             for problem in (await self.settle()).problems if settle else await _tend(self.services):
                 log.warning("Not settled on closing: %s", describe(problem))
@@ -295,8 +298,8 @@ class World:
         return accepted
 
     async def _seat(
-        self, name: str, role: str, conditions: Sequence[Condition], journal: Journal | None, limits: Limits | None
-    ) -> tuple[Seat, Path | None]:
+        self, name: str, role: Role, conditions: Sequence[Condition], journal: Journal | None, limits: Limits | None
+    ) -> tuple[Seat, Home | None]:
         if self.closed:
             raise InputError("this world is closed; create a new one")
         if not isinstance(name, str) or not name.strip():
@@ -307,20 +310,16 @@ class World:
             return Seat(
                 self.contracts, Identity(), journal or SqliteJournal(), limits or self.limits, list(conditions)
             ), None
-        folder = self._state / role / _folder_name(name)
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot keep state in {folder}: {error.strerror}") from None
-        journal = journal or SqliteJournal(folder / f"journal-{self.chain.id}-{self.deployment.ledger[2:10]}.sqlite")
+        home = Home.of(self._state, role, name)
+        journal = journal or home.journal(self.contracts)
         try:
             identity = await asyncio.to_thread(
-                open_identity, folder, self._password, development=self.chain.is_development
+                open_identity, home.path, self._password, development=self.chain.is_development
             )
         except BaseException:
             journal.close()
             raise
-        return Seat(self.contracts, identity, journal, limits or self.limits, list(conditions)), folder
+        return Seat(self.contracts, identity, journal, limits or self.limits, list(conditions)), home
 
     async def _register(self, agent: A, **fields: Any) -> A:
         try:
@@ -355,10 +354,3 @@ class World:
 async def _tend(agents: Sequence[Agent]) -> list[DmasError]:
     results = await asyncio.gather(*(agent.tend(leaving=True) for agent in agents if agent.has_dealt))
     return [problem for problems in results for problem in problems]
-
-
-def _folder_name(name: str) -> str:
-    """Readable, safe on every file system, and different for every name."""
-    return (
-        f"{re.sub(r'[^a-z0-9]+', '-', name.lower()).strip('-')[:40]}-{keccak(name.encode(errors='replace')).hex()[:8]}"
-    )

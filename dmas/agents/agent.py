@@ -64,15 +64,19 @@ class Agent(ABC):
         """Enter the registry, or bring an entry from an earlier run up to date."""
         with validating(f"the capability of {self.name!r}"):
             capability = Capability(name=self.name, **fields).fitted()
-        known = self.address in self.directory.records
-        await self._use(self.profile.controller if known else self.address)
-        if not known:
-            await self._send("register", self.identity.public_keys[-1], capability.encode())
-        elif not self.profile.revoked:
+        if self.address not in self.directory.records:
+            await self._use(self.address)
+            return await self._send("register", self.identity.public_keys[-1], capability.encode())
+        await self.rejoin()
+        if not self.profile.revoked:
             await self._publish(capability)
             if self.profile.key not in self.identity.public_keys:
                 await self.rotate_key()
-        self.has_dealt = known
+
+    async def rejoin(self) -> None:
+        """Carry on from an earlier run, leaving the registry as it is."""
+        await self._use(self.profile.controller)
+        self.has_dealt = True
         await self._resume()
 
     async def update(self, **changes: Any) -> None:

@@ -136,11 +136,11 @@ class ProxyAgent(Agent):
         await self._buyers[record.settlement].rate(record, stars)
 
     def record_of(self, bought: Reply | Exchange) -> PurchaseRecord:
-        """The journal entry of an exchange that got as far as step 5. It holds the request and the key."""
+        """The journal entry of an exchange that ended or was paid for. It holds the request and the key."""
         exchange = bought if isinstance(bought, Exchange) else bought.exchange
         record = self.journal.get("purchase", bytes_of(exchange.id or ""), PurchaseRecord)
         if record is None:
-            raise errors.InputError(f"{self.name} has no settled exchange {exchange.id} in its journal")
+            raise errors.InputError(f"{self.name} has no exchange {exchange.id} in its journal")
         return record
 
     async def begin(self, did: str, brief: Brief) -> Purchase:

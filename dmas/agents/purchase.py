@@ -12,7 +12,7 @@ from pydantic import Field
 from dmas.protocol import errors, events, messages
 from dmas.protocol.events import Event, Outcome
 from dmas.protocol.ids import NO_CONDITION, hex_of, keccak
-from dmas.protocol.messages import Body, Delivery, Notice, Payload, Release, Route
+from dmas.protocol.messages import Body, Commitment, Delivery, Notice, Payload, Release, Route
 from dmas.protocol.model import Hex
 from dmas.protocol.replies import Answer, Exchange, Referral, Reply, Turn
 from dmas.protocol.trace import Listener, Scope
@@ -26,10 +26,11 @@ Stage = Literal["requested", "promised", "paid", "done", "abandoned"]
 
 
 class PurchaseRecord(Deal):
-    """A proxy agent's journal entry, first written when it promises the fee."""
+    """A proxy agent's journal entry, first written when it promises the fee, or when the exchange fails."""
 
     payload: Hex = Field(repr=False)
     stage: Stage = "requested"
+    refused: Commitment | None = None  # a commitment that failed the checks of step 5, kept as evidence
 
 
 class Purchase:
@@ -78,11 +79,12 @@ class Purchase:
             commitment = await self._retrying(
                 lambda: self.buyer.commitment(self.record, notice), errors.NotCommitted, seconds=self._lag
             )
+            self.record.refused = commitment
             self._check_condition(commitment)
             envelope = notice.envelope if notice.envelope is not None else await self._fetch(notice.location)
             if keccak(envelope) != commitment.envelope_hash:
                 raise errors.Tampered(f"the envelope from {self.service.name} does not have the committed hash")
-            self.record.commitment, self.record.envelope = commitment, envelope
+            self.record.commitment, self.record.envelope, self.record.refused = commitment, envelope, None
 
     async def fulfil(self) -> None:
         """Step 5, second half: fulfil the condition. From the journal entry on, there is no walking away."""
@@ -123,7 +125,7 @@ class Purchase:
                         await self._pay()
                 return self.decrypt(await self._request_key(0))
             if self.record.stage != "done":
-                given_up = self.proxy.chain.now() > self.record.expiry + self.service.capability.retention
+                given_up = self.proxy.chain.now() > self.record.expiry + self.proxy.limits.retention
                 reclaimable = self.settlement.locked and self.record.stage == "paid" and self.record.response.fee
                 if await self.buyer.reclaim(self.record, leaving) or (given_up and not reclaimable):
                     self._save("abandoned")
@@ -142,16 +144,20 @@ class Purchase:
         error, reply = (result, None) if isinstance(result, errors.DmasError) else (None, result)
         if self._result and self._result.reply and reply:
             return self._result
+        if error and self.record.stage == "requested":
+            self._save("abandoned")
         outcome, summary = _verdict(result)
+        profiles = map(self.proxy.directory.lookup, reply.dids if isinstance(reply, Referral) else ())
+        details = {"outcome": outcome, "summary": summary, "referred": tuple(p.party for p in profiles if p)}
         with self._step() as scope:
-            scope.emit(events.ExchangeEnded, service=self.service.party, outcome=outcome, fee=self.fee, summary=summary)
+            scope.emit(events.ExchangeEnded, service=self.service.party, fee=self.fee, **details)
         self.proxy.trace.followers.pop(self.id, None)
         self.attended, self._listener = False, None
         name, did = self.service.name, self.service.did
         self._result = Exchange(self.id, name, did, outcome, self.fee, reply, error, events=tuple(self.events))
         return self._result
 
-    def _check_condition(self, commitment: messages.Commitment) -> None:
+    def _check_condition(self, commitment: Commitment) -> None:
         name, asked = self.service.name, self.payload
         if (commitment.id, commitment.proxy, commitment.service) != (self.record.id, asked.proxy, asked.service):
             raise errors.Tampered(f"{name} sent the commitment of another exchange")

@@ -20,6 +20,7 @@ from dmas.protocol.replies import Reply, Request
 from dmas.protocol.trace import Scope
 from dmas.settlement import SETTLEMENTS
 from dmas.settlement.interface import Deal, Seat, Seller, Settlement
+from dmas.settlement.none import NONE
 
 Handler = Callable[[Request], str | Reply | Awaitable[str | Reply]]
 
@@ -135,12 +136,18 @@ class ServiceAgent(Agent):
                 sale.stage, sale.proof = "released", proof
                 self._save(sale)
                 self._unpaid.remove(exchange)
+                log.info("%s released a key to %s for %d wei", self.name, sale.proxy, sale.response.fee)
             scope.emit(events.StepDone, number=6)
         return ENCRYPTED.seal(Release(secret=sale.secret, waited=scope.waited).encode(), sale.key, "key", exchange)
 
     async def drain(self) -> None:
         self._draining = True
         await self.tasks.finish(self.limits.handler_timeout if self._responding else self.limits.patience)
+
+    async def linger(self) -> None:
+        """After `drain`: proxy agents elsewhere that have only just got their notices are about to pay and be back."""
+        while self._unpaid.any_touched_since(self.chain.now() - 3 * self.limits.patience):
+            await asyncio.sleep(0.1)
 
     def _check_terms(self, payload: Payload, cipher: Cipher) -> None:
         if payload.service != self.address:
@@ -174,6 +181,7 @@ class ServiceAgent(Agent):
             await self._store(sale, scope)
             await self._seller(sale.settlement).commit_response(sale)
             scope.emit(events.StepDone, number=4)
+        self._unpaid.touch(sale.id)
         notice = Notice(
             commitment=sale.response,
             signature=sale.signature,
@@ -204,13 +212,15 @@ class ServiceAgent(Agent):
         try:
             async with deadline:
                 reply = await self.clock.call(self.handler, request)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise  # we are shutting down; otherwise it was something that the handler awaited
             self.last_error = error
             log.info("the handler of %s failed", self.name, exc_info=error)
             if deadline.expired():
                 return self._failure(f"did not finish in {self.limits.handler_timeout:g} seconds")
-            told = f"failed: {error}" if type(error) is errors.HandlerFailed else f"raised {type(error).__name__}"
-            return self._failure(told)
+            meant = type(error) in (errors.HandlerFailed, errors.ModelFailed)  # worded for the caller
+            return self._failure(f"failed: {error}" if meant else f"raised {type(error).__name__}")
         try:
             messages.encode_body("the reply", body := Body.of(reply))
         except errors.InputError as error:
@@ -261,7 +271,7 @@ class ServiceAgent(Agent):
 
     async def _resume(self) -> None:
         for sale in self.journal.entries("sale", Sale, kept_until=self.chain.now() + self.limits.retention):
-            if sale.stage != "released":
+            if sale.stage != "released" and sale.settlement != NONE.name:
                 with suppress(errors.Busy):
                     self._unpaid.admit(sale)
 
@@ -270,7 +280,8 @@ class ServiceAgent(Agent):
 
     async def _prune(self) -> None:
         for sale in self.journal.expired("sale", Sale, self.chain.now()):
-            if sale.location:
+            if sale.envelope and sale.settlement != NONE.name:
                 with suppress(errors.Unreachable):  # it may be in a store that this agent no longer uses
-                    await self.store.delete(sale.location)
+                    # A crash may have come between storing it and noting where. Storing it again says where.
+                    await self.store.delete(sale.location or await self.store.put(sale.envelope))
             self.journal.delete("sale", sale.id)

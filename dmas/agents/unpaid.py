@@ -14,6 +14,7 @@ class Unpaid:
     def __init__(self, limits: Limits, now: Callable[[], float]) -> None:
         self._limits, self._now = limits, now
         self._open: dict[bytes, tuple[str, int]] = {}  # the proxy agent and the expiry
+        self._touched: dict[bytes, float] = {}
         self._by_proxy: Counter[str] = Counter()
 
     def admit(self, deal: Deal) -> None:
@@ -29,8 +30,18 @@ class Unpaid:
         self._open[deal.id] = deal.proxy, deal.expiry
         self._by_proxy[deal.proxy] += 1
 
+    def touch(self, exchange: bytes) -> None:
+        """Its notice has just gone out."""
+        if exchange in self._open:
+            self._touched[exchange] = self._now()
+
+    def any_touched_since(self, time: float) -> bool:
+        """Whether a notice that went out after `time` is still unpaid."""
+        return any(touched > time for touched in self._touched.values())
+
     def remove(self, exchange: bytes) -> None:
         """Stop counting one."""
+        self._touched.pop(exchange, None)
         if entry := self._open.pop(exchange, None):
             self._by_proxy[entry[0]] -= 1
             if not self._by_proxy[entry[0]]:

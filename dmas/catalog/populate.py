@@ -1,7 +1,7 @@
 """Puts a catalogue of agents into a world."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,14 @@ async def add_agents(
     agents: str | Path | Sequence[AgentRow] = DEFAULT_AGENTS,
     *,
     selector: Selector | None = None,
+    overrides: Mapping[str, Mapping[str, Any]] | None = None,
     **options: Any,
 ) -> dict[str, ServiceAgent]:
     """Register the agents of a CSV file; by default the paper's 4 routers with 7 terminal agents each.
 
     The whole file is checked first. Routers choose among their children with `selector`. Other options go to
-    `World.add_service`. Gives the agents by name, in the file's order.
+    `World.add_service`, and `overrides` holds more for single agents, by name.
+    Gives the agents by name, in the file's order.
     """
     rows = read_agents(agents) if isinstance(agents, str | Path) else agents
     children: dict[str | None, list[AgentRow]] = {}
@@ -36,6 +38,7 @@ async def add_agents(
     async def add(row: AgentRow) -> None:
         listed = [added[child.name] for child in children.get(row.name, [])]
         fields = {"description": row.description, "examples": row.examples, "fee": row.fee, **options}
+        fields |= (overrides or {}).get(row.name, {})
         if listed and row.handler is None:
             added[row.name] = await world.add_router(row.name, listed, selector=selector, **fields)
         else:

@@ -128,6 +128,11 @@ class Build(Model):
         """Read what `save` wrote."""
         return cls.decode(read_file(path), str(path), DamagedFile)
 
+    @staticmethod
+    def built_in() -> "Build":
+        """The workbench's own contracts, as committed."""
+        return built_in()
+
 
 @cache
 def built_in() -> Build:

@@ -119,7 +119,11 @@ class Chain:
         started = self.clock.now()
         actor = self.parties.get(account.address) or Party(make_did(self.id, account.address), account.address[:10])
         try:
-            gas = call.gas or int(await call.simulate(self.rpc, "eth_estimateGas", account), 16) * 6 // 5 + 25_000
+            # Against the pending block: on an idle node the latest is old, and a window may have passed since.
+            gas = (
+                call.gas
+                or int(await call.simulate(self.rpc, "eth_estimateGas", account, "pending"), 16) * 6 // 5 + 25_000
+            )
             receipt = await self.sender.send(account, call.to, call.data, call.value, gas)
         except InsufficientFunds as error:
             held = f"{account.address} holds {await self.balance(account.address):,} wei"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from dmas.chain.connection import Chain
 from dmas.chain.watcher import Log
 from dmas.protocol.capability import Capability, Listing, Profile
-from dmas.protocol.errors import DmasError, RevokedAgent, Tampered, UnknownAgent
+from dmas.protocol.errors import DmasError, PeerError, RevokedAgent, Tampered, UnknownAgent
 from dmas.protocol.ids import AgentRef, address_of, did_of, keccak, make_did
 
 _CAPABILITY = b"did/svc/AgentCapability".ljust(32, b"\0")
@@ -48,14 +48,20 @@ class Directory:
         address = address_of(did_of(agent), self._chain.id)
         if address not in self.records:
             await self._chain.watcher.sync()
-        return self.profile(address, revoked=revoked)
+        return self._parsed(address) if revoked else self.profile(address)
 
     def profile(self, address: str, *, revoked: bool = False) -> Profile:
-        """`resolve`, by address and without looking for new blocks."""
-        record = self.records.get(address)
-        if record is None or record.stored is None:
-            raise UnknownAgent(f"{make_did(self._chain.id, address)} is not in the registry")
-        profile = record.profile = record.profile or self._parse(address, record.schema, record.stored)
+        """By address, and without looking for new blocks.
+
+        With `revoked`, it is for finishing what is open, which a peer must not be able to block: a revoked agent will
+        do, and so will one that has since published junk as its schema.
+        """
+        try:
+            profile = self._parsed(address)
+        except PeerError:
+            if not revoked:
+                raise
+            return self._profile(address, Capability(name=address))
         if profile.revoked and not revoked:
             raise RevokedAgent(f"{profile.name} ({profile.did}) was revoked")
         return profile
@@ -63,7 +69,7 @@ class Directory:
     def lookup(self, did: str) -> Profile | None:
         """The profile, revoked or not; None for anything that does not resolve."""
         with suppress(DmasError):
-            return self.profile(address_of(did, self._chain.id), revoked=True)
+            return self._parsed(address_of(did, self._chain.id))
         return None
 
     async def listings(self, agents: Iterable[AgentRef]) -> tuple[Listing, ...]:
@@ -89,10 +95,21 @@ class Directory:
             self._services = tuple(p for p in self.everyone() if p.capability.type == "ServiceAgent" and not p.revoked)
         return self._services
 
-    def _parse(self, address: str, schema: bytes, stored: Log) -> Profile:
-        did = make_did(self._chain.id, address)
-        if keccak(schema) != stored["capabilityHash"]:
-            raise Tampered(f"the capability schema of {did} is not the one whose hash the registry stores")
-        capability = Capability.decode(schema, f"the capability schema of {did}")
+    def _parsed(self, address: str) -> Profile:
+        stored, record = self._stored(address), self.records[address]
+        if record.profile is None:
+            what = f"the capability schema of {make_did(self._chain.id, address)}"
+            if keccak(record.schema) != stored["capabilityHash"]:
+                raise Tampered(f"{what} is not the one whose hash the registry stores")
+            record.profile = self._profile(address, Capability.decode(record.schema, what))
+        return record.profile
+
+    def _profile(self, address: str, capability: Capability) -> Profile:
+        stored, did = self._stored(address), make_did(self._chain.id, address)
         revoked = stored["status"] == _REVOKED
         return Profile(did, address, stored["controller"], stored["key"], capability, capability.name, revoked)
+
+    def _stored(self, address: str) -> Log:
+        if (record := self.records.get(address)) is None or record.stored is None:
+            raise UnknownAgent(f"{make_did(self._chain.id, address)} is not in the registry")
+        return record.stored

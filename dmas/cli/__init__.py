@@ -1,10 +1,13 @@
 """The `dmas` command. Each module here adds its commands to `app`, and imports heavy things only when they run."""
 
 import importlib
+import os
 import pkgutil
 import sys
+import traceback
+from pathlib import Path
 
-from dmas.cli.common import app, complain
+from dmas.cli.common import app, complain, note
 from dmas.protocol.errors import DmasError, InputError, NodeUnreachable
 
 
@@ -19,3 +22,10 @@ def main() -> None:
     except (DmasError, OSError) as error:
         complain(error)
         sys.exit(2 if isinstance(error, InputError | NodeUnreachable | OSError) else 1)
+    except Exception as error:  # from the user's own strategy or selector, or a bug of ours
+        if os.environ.get("DMAS_DEBUG"):
+            raise
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        complain(error)
+        note(f"Raised in {Path(place.filename).name}, line {place.lineno}. Set DMAS_DEBUG=1 to see the whole stack.")
+        sys.exit(2)

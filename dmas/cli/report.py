@@ -37,8 +37,8 @@ def as_object(found: "Discovery", events: Sequence[Event]) -> dict[str, Any]:
     }
 
 
-def print_report(found: "Discovery", events: Sequence[Event], settlement: str) -> None:
-    """The delegation tree, numbered in the order of visit; the totals; the answers."""
+def print_report(found: "Discovery", events: Sequence[Event], settlement: str, reply: str | None) -> None:
+    """The delegation tree, numbered in the order of visit; the totals; the answers; a model's reply."""
     rows = list(_tree(list(enumerate(found.exchanges, 1)), None, 0))
     width = max((len(label) for label, _ in rows), default=0)
     if rows:
@@ -55,6 +55,8 @@ def print_report(found: "Discovery", events: Sequence[Event], settlement: str) -
         say()
     for answer in found.answers:
         say(f"{answer.agent}: {answer.text}")
+    if reply:
+        say(f"\n{reply}")
     if not found.answers:
         say("No answer: " + ("no agent that was asked gave one." if rows else "no agent matches the request."))
 

@@ -73,12 +73,16 @@ class Encrypted:
         nonce = nonce or os.urandom(_NONCE_BYTES)
         return header + nonce + ChaCha20Poly1305(key).encrypt(nonce, data, header + exchange)
 
+    def commits_to(self, envelope: bytes, key: bytes) -> bool:
+        """Whether this is the envelope's key. The commitment rules out a second key that opens it to another answer."""
+        return len(key) == 32 and envelope[:_HEADER_BYTES] == VERSION + _commit_to(key)
+
     def decrypt(self, envelope: bytes, key: bytes, exchange: bytes) -> bytes:
-        """Open an envelope. The commitment rules out a second key that opens it to another answer."""
+        """Open an envelope."""
         header, rest = envelope[:_HEADER_BYTES], envelope[_HEADER_BYTES:]
         if header[:1] != VERSION or len(rest) < _NONCE_BYTES:
             raise MalformedMessage(f"the envelope is not of version {VERSION[0]}")
-        if len(key) != 32 or header[1:] != _commit_to(key):
+        if not self.commits_to(envelope, key):
             raise Tampered("the released key is not the one that the envelope commits to")
         try:
             return ChaCha20Poly1305(key).decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], header + exchange)

@@ -97,6 +97,10 @@ class HandlerFailed(PeerError):
     """The service agent's handler raised, hung or was lost in a crash. No fee is due."""
 
 
+class ModelFailed(HandlerFailed):
+    """A language model timed out, was refused, or gave output that cannot be used."""
+
+
 class ReferralCycle(PeerError):
     """A referral leads back to an agent on the path that produced it."""
 

@@ -113,6 +113,7 @@ class ExchangeEnded(Event):
     outcome: Outcome
     fee: int
     summary: str
+    referred: tuple[Party, ...] = ()  # those of a referral's agents that resolve
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -1,0 +1,3 @@
+"""The records of what happens in a run."""
+
+from dmas.protocol.events import *  # noqa: F403

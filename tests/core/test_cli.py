@@ -1,0 +1,109 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from dmas.cli.lab import copy_course
+
+
+def dmas(*arguments, cwd=None):
+    done = subprocess.run([sys.executable, "-m", "dmas", *arguments], capture_output=True, encoding="utf-8", cwd=cwd)
+    assert "Traceback" not in done.stderr
+    return done
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "agents.csv").write_text(
+        "name,router,description,fee,handler\ndesk,,front desk,1,\nloud,desk,says hello,2,mine:loud\n"
+    )
+    (tmp_path / "mine.py").write_text(
+        "def loud(request): return 'HELLO\\x1b[2J'\n"
+        "async def first_only(search): await search.visit(search.start[0])\n"
+        "def crashes(search): raise KeyError('oops')\n"
+    )
+    return tmp_path
+
+
+def test_ask_shows_the_tree_and_the_answer():
+    done = dmas("ask", "Convert 5 miles to kilometers")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "1. quantities  referral" in done.stdout and "`- 2. units    answer" in done.stdout
+    assert done.stdout.endswith("units: 5 mi = 8.04672 km\n")
+
+
+def test_ask_json():
+    result = json.loads(dmas("ask", "Convert 5 miles to kilometers", "--strategy", "bfs", "--json").stdout)
+    [answer], exchanges = result["answers"], result["exchanges"]
+    assert (result["version"], answer["agent"], answer["did"]) == (1, "units", exchanges[-1]["did"])
+    assert [exchanges[0]["outcome"], exchanges[-1]["outcome"]] == ["referral", "answer"]
+    assert exchanges[-1]["fee"] == "1000000000000"
+    assert all(len(exchange["transactions"]) == 3 and exchange["gas"] > 63_000 for exchange in exchanges)
+    assert {sent["action"] for sent in result["other_transactions"]} == {"Payment.withdraw"}
+
+
+def test_a_peers_text_cannot_steer_the_terminal(folder):
+    assert dmas("ask", "hello", "--agents", "agents.csv", cwd=folder).stdout.endswith("loud: HELLO\\x1b[2J\n")
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "told"),
+    [
+        (["--budget", "2"], 1, "BudgetExceeded"),
+        (["--strategy", "mine:first_only"], 1, "No answer"),
+        (["--strategy", "mine:crashes"], 2, "KeyError: 'oops'"),
+        (["--strategy", "sideways"], 2, "choose from dfs, bfs"),
+        (["--settlement", "cash"], 2, "choose from paper"),
+        (["--answers", "0"], 2, "--answers"),
+        (["--agents", "missing.csv"], 2, "missing.csv"),
+    ],
+)
+def test_exit_status(folder, options, status, told):
+    done = dmas("ask", "hello", "--agents", "agents.csv", *options, cwd=folder)
+    assert done.returncode == status
+    assert told in done.stdout + done.stderr
+
+
+def test_doctor():
+    result = json.loads(dmas("doctor", "--json").stdout)
+    assert result["ok"] and result["checks"][-1]["found"] == "works"
+
+
+@pytest.mark.needs("node", "npm")
+def test_the_committed_build_is_not_stale():
+    assert dmas("compile", "--check").stdout == "compiled.json is up to date\n"
+
+
+@pytest.mark.needs("node", "npm")
+def test_compiling_ones_own_file(tmp_path):
+    source = "// SPDX-License-Identifier: MIT\npragma solidity ^0.8.0;\ncontract Mine { uint public x = %s; }"
+    for value, options, status, told in [
+        ("1", [], 0, "Mine"),
+        ("2", ["--check"], 1, "stale"),
+        ("?", [], 2, "Mine.sol:3"),
+    ]:
+        (tmp_path / "Mine.sol").write_text(source % value)
+        done = dmas("compile", "Mine.sol", "--out", "mine.json", *options, cwd=tmp_path)
+        assert done.returncode == status and told in done.stdout + done.stderr
+
+
+def test_copying_the_course_overwrites_nothing(tmp_path):
+    assert copy_course(tmp_path) > 10
+    (tmp_path / "data/agents.csv").write_text("my work")
+    (tmp_path / "contracts/Payment.sol").unlink()
+    assert copy_course(tmp_path) == 1
+    assert (tmp_path / "data/agents.csv").read_text() == "my work"
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import dmas; dmas.World, dmas.add_agents", "matplotlib seaborn ipywidgets dask autogen_core onnxruntime"),
+        ("import sys, dmas.cli; sys.argv = ['dmas', '--help']; dmas.cli.main()", "web3 eth numpy"),
+    ],
+)
+def test_heavy_libraries_load_only_when_needed(code, absent):
+    report = f"import atexit, sys; atexit.register(lambda: print(set({absent.split()}) & set(sys.modules))); "
+    done = subprocess.run([sys.executable, "-c", report + code], capture_output=True, text=True, check=True)
+    assert done.stdout.endswith("set()\n")

@@ -104,8 +104,11 @@ contract AgentRegistry {
     /// @notice Revert unless the identity may start something new.
     function requireActive(address identity) public view {
         Status status = agents[identity].status;
+        // An enum, which nobody can nudge as they can a balance.
+        // slither-disable-start incorrect-equality
         if (status == Status.Unknown) revert NotRegistered(identity);
         if (status == Status.Revoked) revert AgentRevoked(identity);
+        // slither-disable-end incorrect-equality
     }
 
     /// @notice Revert unless `caller` acts for the identity.

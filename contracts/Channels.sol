@@ -127,6 +127,8 @@ contract Channels is Payouts, Signatures {
         if (msg.sender != registry.controllerOf(c.service)) {
             registry.requireController(c.proxy, msg.sender);
             if (c.state != State.Closing) revert WrongState(id, c.state);
+            // A block's maker can shift the time by seconds; a notice period is minutes.
+            // slither-disable-next-line timestamp
             if (block.timestamp < c.closesAt) revert NoticeRunning(id, c.closesAt);
         }
 
@@ -142,11 +144,14 @@ contract Channels is Payouts, Signatures {
 
     /// @dev The service agent's signer is pinned by the event alone: its signatures are checked off the chain.
     function _open(address proxy, address service, uint256 deposit, bytes32 salt) private {
+        // Views of our own registry. One bad entry reverts only the batch of the caller who chose it.
+        // slither-disable-next-line calls-loop
         registry.requireActive(service);
         bytes32 id = keccak256(abi.encode(proxy, service, salt));
         if (_channels[id].state != State.Unknown) revert WrongState(id, _channels[id].state);
 
         _channels[id] = Channel(State.Open, proxy, 0, service, 0, msg.sender, deposit, 0, 0);
+        // slither-disable-next-line calls-loop
         emit Opened(id, proxy, service, msg.sender, registry.controllerOf(service), deposit);
     }
 

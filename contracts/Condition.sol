@@ -8,10 +8,14 @@ import {Payouts} from "./Payouts.sol";
 /// @title The checks that every condition shares
 /// @notice To write a condition, inherit this and say in `_accept` what else must hold and who gets the fee.
 abstract contract Condition is ICondition, Payouts {
+    struct Fulfilment {
+        uint64 time; // zero: not fulfilled
+        uint8 state; // for a condition that has more to remember; it shares the slot, and so costs next to nothing
+    }
+
     ExchangeLedger public immutable ledger;
 
-    /// @notice When each exchange was fulfilled. Zero if it was not.
-    mapping(bytes32 id => uint256) public fulfilledAt;
+    mapping(bytes32 id => Fulfilment) internal _fulfilments;
 
     error WrongCondition(bytes32 id, address committed);
     error WrongAmount(bytes32 id, uint256 fee, uint256 sent);
@@ -29,14 +33,21 @@ abstract contract Condition is ICondition, Payouts {
         if (msg.value != response.fee) revert WrongAmount(response.id, response.fee, msg.value);
         if (isFulfilled(response.id)) revert AlreadyFulfilled(response.id);
 
-        fulfilledAt[response.id] = block.timestamp;
+        _fulfilments[response.id].time = uint64(block.timestamp);
         _accept(response, proof);
         emit Fulfilled(response.id, response.fee, block.timestamp);
     }
 
     /// @notice Step 6: the service agent releases the key once this is true.
     function isFulfilled(bytes32 id) public view returns (bool) {
-        return fulfilledAt[id] != 0;
+        // Only whether a time was recorded counts here, not which.
+        // slither-disable-next-line timestamp
+        return fulfilledAt(id) != 0;
+    }
+
+    /// @notice When the exchange was fulfilled. Zero if it was not.
+    function fulfilledAt(bytes32 id) public view returns (uint256) {
+        return _fulfilments[id].time;
     }
 
     /// @inheritdoc Payouts

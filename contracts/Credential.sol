@@ -17,6 +17,8 @@ contract Credential is Condition, Signatures {
     function _accept(Response calldata response, bytes calldata proof) internal override {
         (address issuer, bytes32 claim) = abi.decode(response.terms, (address, bytes32));
         (uint256 expiry, bytes memory signature) = abi.decode(proof, (uint256, bytes));
+        // A block's maker can shift the time by seconds, which an issuer allows for in the expiry.
+        // slither-disable-next-line timestamp
         if (block.timestamp >= expiry) revert CredentialExpired(expiry, block.timestamp);
         _requireSignature(issuer, keccak256(abi.encode(CREDENTIAL, response.proxy, claim, expiry)), signature);
 

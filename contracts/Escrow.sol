@@ -18,9 +18,6 @@ contract Escrow is Condition {
     /// @notice Seconds from funding until the proxy agent may take unclaimed money back.
     uint256 public immutable window;
 
-    /// @dev Only the state is stored. The rest is passed in again and checked against the ledger.
-    mapping(bytes32 id => State) public states;
-
     event Claimed(bytes32 indexed id, bytes32 secret);
     event Refunded(bytes32 indexed id);
 
@@ -39,10 +36,12 @@ contract Escrow is Condition {
         if (responses.length != secrets.length) revert LengthsDiffer(responses.length, secrets.length);
         for (uint256 i = 0; i < responses.length; i++) {
             Response calldata r = responses[i];
-            if (states[r.id] != State.Funded || keccak256(abi.encode(secrets[i])) != bytes32(r.terms)) continue;
+            if (states(r.id) != State.Funded || keccak256(abi.encode(secrets[i])) != bytes32(r.terms)) continue;
+            // A view of our own ledger that never reverts, so no entry can block the others.
+            // slither-disable-next-line calls-loop
             if (!ledger.isResponse(r)) continue;
 
-            states[r.id] = State.Claimed;
+            _fulfilments[r.id].state = uint8(State.Claimed);
             _owed[r.service] += r.fee;
             emit Claimed(r.id, secrets[i]);
         }
@@ -52,17 +51,24 @@ contract Escrow is Condition {
     function refund(Response calldata r) external {
         registry.requireController(r.proxy, msg.sender);
         ledger.requireResponse(r);
-        if (states[r.id] != State.Funded) revert NotFunded(r.id, states[r.id]);
-        uint256 until = fulfilledAt[r.id] + window;
+        if (states(r.id) != State.Funded) revert NotFunded(r.id, states(r.id));
+        uint256 until = fulfilledAt(r.id) + window;
+        // A block's maker can shift the time by seconds; an honest claim comes half a window early.
+        // slither-disable-next-line timestamp
         if (block.timestamp < until) revert WindowOpen(r.id, until);
 
-        states[r.id] = State.Refunded;
+        _fulfilments[r.id].state = uint8(State.Refunded);
         _owed[r.proxy] += r.fee;
         emit Refunded(r.id);
     }
 
+    /// @dev Only the state and the time are stored. The rest is passed in again and checked against the ledger.
+    function states(bytes32 id) public view returns (State) {
+        return State(_fulfilments[id].state);
+    }
+
     function _accept(Response calldata r, bytes calldata) internal override {
         if (r.terms.length != 32) revert NotALock(r.id, r.terms);
-        states[r.id] = State.Funded;
+        _fulfilments[r.id].state = uint8(State.Funded);
     }
 }

@@ -26,11 +26,16 @@ abstract contract Payouts {
     /// @notice Send all that is owed to the identity's current controller. Anyone may pay the gas for it.
     function withdraw(address identity) public virtual {
         uint256 amount = _owed[identity];
+        // Zero only for an identity that never registered, and no such identity is owed anything.
+        // slither-disable-next-line missing-zero-check
         address to = registry.controllerOf(identity);
 
         _owed[identity] = 0;
         emit Withdrawn(identity, to, amount);
 
+        // The registry names the recipient, not the caller. `call`, so that a contract can be a controller;
+        // the debt is already cleared, so re-entering gains nothing.
+        // slither-disable-next-line arbitrary-send-eth,low-level-calls
         (bool sent,) = to.call{value: amount}("");
         if (!sent) revert TransferFailed(to, amount);
     }

@@ -1,0 +1,98 @@
+"""Dishonest moves by ordinary agents. Each raises the error of the check that stops it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dmas.agents.proxy import ProxyAgent
+from dmas.agents.purchase import Purchase, PurchaseRecord
+from dmas.agents.service import Sale, ServiceAgent
+from dmas.protocol import messages
+from dmas.protocol.errors import DmasError, InputError
+from dmas.protocol.ids import AgentRef, bytes_of
+from dmas.protocol.replies import Reply
+from dmas.settlement.channel.vouchers import Voucher
+
+
+async def walk_away(proxy: ProxyAgent, service: AgentRef, text: str = "hello") -> Purchase:
+    """Have the work done, and never pay. Nothing stops this; the purchase holds an envelope and no key."""
+    with _ending(await proxy.prepare(service, text)) as purchase:
+        await purchase.commit_request()
+        await _order(purchase)
+    purchase.end(None)
+    return purchase
+
+
+async def take_without_paying(proxy: ProxyAgent, service: AgentRef, text: str = "hello") -> Reply:
+    """Ask for the key with the condition unfulfilled."""
+    return await _take_key(await proxy.prepare(service, text), proof=b"")
+
+
+async def deny_request(proxy: ProxyAgent, service: AgentRef, text: str = "hello") -> None:
+    """Send a request with no transaction and no signature behind it, so as to deny it later."""
+    with _ending(await proxy.prepare(service, text)) as purchase:
+        await _order(purchase)
+
+
+async def replay_voucher(proxy: ProxyAgent, bought: Reply, text: str = "hello again") -> Reply:
+    """In a channel: pay for a new answer with the voucher that paid for `bought`."""
+    voucher = _record(proxy, bought, "channel").proof
+    return await _take_key(await proxy.prepare(bought.did, text), proof=voucher)
+
+
+async def close_on_stale_state(proxy: ProxyAgent, bought: Reply) -> None:
+    """In a channel: give notice, and take the deposit back before the voucher for `bought` is redeemed."""
+    channel, contracts = Voucher.decode(_record(proxy, bought, "channel").proof).channel, proxy.contracts
+    if contracts.channel_states.by_id[channel].open:
+        await contracts.channels.send(proxy.account, "giveNotice", channel)
+    await contracts.channels.send(proxy.account, "close", channel)
+
+
+async def race_refund(proxy: ProxyAgent, bought: Reply) -> None:
+    """In escrow: keep the answer, and take its fee back before the service agent claims it."""
+    await proxy.contracts.escrow.send(proxy.account, "refund", _record(proxy, bought, "escrow").response.abi)
+
+
+async def inflate_voucher(service: ServiceAgent, sold: Reply) -> None:
+    """In a channel: rewrite the voucher for `sold` to the whole deposit, and redeem it."""
+    sale = service.journal.get("sale", bytes_of(sold.exchange.id or ""), Sale)
+    if sale is None or sale.settlement != "channel":
+        raise InputError(f"this cheat needs a reply that {service.name} sold through a channel")
+    voucher, contracts = Voucher.decode(sale.proof), service.contracts
+    inflated = voucher.but(total=contracts.channel_states.by_id[voucher.channel].deposit - voucher.fee)
+    await contracts.channels.send(service.account, "redeem", inflated.abi, voucher.signature, sale.secret)
+
+
+def _record(proxy: ProxyAgent, bought: Reply, settlement: str) -> PurchaseRecord:
+    if (record := proxy.record_of(bought)).settlement != settlement:
+        raise InputError(f"this cheat needs a reply bought by {settlement!r}, not by {record.settlement!r}")
+    return record
+
+
+async def _order(purchase: Purchase) -> None:
+    await purchase.check_response(await _send(purchase, "request", purchase.seal_request()))
+
+
+async def _take_key(purchase: Purchase, proof: bytes) -> Reply:
+    with _ending(purchase):
+        await purchase.commit_request()
+        await _order(purchase)
+        purchase.record.proof = proof
+        try:
+            return purchase.decrypt(await _send(purchase, "key", purchase.key_request()))
+        finally:
+            purchase.record.proof = b""  # it was never this exchange's
+
+
+@contextmanager
+def _ending(purchase: Purchase) -> Iterator[Purchase]:
+    """Record a failure as `ask` does."""
+    try:
+        yield purchase
+    except DmasError as error:
+        error.exchange = purchase.end(error)
+        raise
+
+
+async def _send(purchase: Purchase, route: messages.Route, message: bytes) -> bytes:
+    response = await purchase.proxy.transport.send(purchase.service.capability.endpoint, route, message)
+    return messages.accepted(response, purchase.service.name)

@@ -1,0 +1,198 @@
+"""Each attack staged between two new agents, from the first message to the last withdrawal."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from dmas import audit
+from dmas.agents.agent import Agent
+from dmas.agents.proxy import ProxyAgent
+from dmas.agents.service import ServiceAgent
+from dmas.audit.collecting import NoEvidence
+from dmas.protocol.errors import DmasError, InputError, PeerError, Reverted
+from dmas.protocol.events import Transaction
+from dmas.protocol.replies import Reply, Request
+from dmas.settlement import dishonest
+from dmas.settlement.interface import Settlement
+from dmas.testing.cheats import moves
+from dmas.world import World
+
+_MODES = ("paper", "escrow", "channel")
+_PATIENCE = 1  # seconds that the buyer spends asking for a key
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How an attack ended, once every window had passed. Money is in wei and leaves gas out."""
+
+    attack: str
+    settlement: str
+    cheater: Literal["PA", "SA"]
+    error: str | None  # the name of the error that the attack ran into, or that its victim saw
+    worked: int  # times that the handler ran
+    read: int  # answers that the proxy agent could read
+    paid: int  # what the proxy agent's wallet lost
+    earned: int  # what the service agent's wallet gained
+    loss: int  # the victim's: a PA's fees that bought no answer, or an SA's fees for work that went unpaid
+    gas: int  # the victim's, which is never refunded
+    proven: tuple[str, ...]  # what an audit of the last exchange establishes
+
+
+@dataclass
+class _Scene:
+    buyer: ProxyAgent
+    seller: ServiceAgent
+    replies: list[Reply] = field(default_factory=list)
+    last: Any = ()  # what stands for the last exchange in `audit.collect`
+
+    async def buy(self) -> Reply:
+        self.replies.append(reply := await self.buyer.ask(self.seller, "hello"))
+        self.last = reply
+        return reply
+
+    async def walk_away(self) -> None:
+        self.last = await moves.walk_away(self.buyer, self.seller)
+
+    async def take_without_paying(self) -> None:
+        self.replies.append(await moves.take_without_paying(self.buyer, self.seller))
+
+    async def deny_request(self) -> None:
+        await moves.deny_request(self.buyer, self.seller)
+
+    async def replay_voucher(self) -> None:
+        self.replies.append(await moves.replay_voucher(self.buyer, await self.buy()))
+
+    async def inflate_voucher(self) -> None:
+        await moves.inflate_voucher(self.seller, await self.buy())
+
+    async def take_back(self) -> None:
+        await self._take_back(await self.buy())
+
+    async def take_back_from_sleeper(self) -> None:
+        async with self.seller.tending:  # no upkeep while this is held
+            bought = await self.buy()
+            await self.buyer.tend(leaving=True)  # gives notice on a channel
+            async with self.buyer.tending:
+                await self.let_windows_pass()
+                await self._take_back(bought)
+
+    async def _take_back(self, bought: Reply) -> None:
+        move = moves.race_refund if self.buyer.settlement.name == "escrow" else moves.close_on_stale_state
+        await move(self.buyer, bought)
+
+    async def let_windows_pass(self) -> None:
+        contracts = self.buyer.contracts
+        await contracts.chain.skip(max(contracts.escrow_window, contracts.notice_period) + 2)
+
+    async def wind_up(self) -> None:
+        for agent in (self.buyer, self.seller):
+            await agent.tend(leaving=True)
+        await self.let_windows_pass()
+        await self.buyer.tend(leaving=True)
+        for agent in (self.buyer, self.seller):
+            await agent.withdraw()
+
+
+@dataclass(frozen=True)
+class _Attack:
+    cheater: Literal["PA", "SA"]
+    script: Callable[[_Scene], Awaitable[object]] = _Scene.buy
+    modes: tuple[str, ...] = _MODES
+    seller: Sequence[Settlement] | None = None
+
+
+_ATTACKS = {
+    "withhold the key": _Attack("SA", seller=dishonest.WITHHOLD_KEY),
+    "collect silently": _Attack("SA", seller=dishonest.COLLECT_SILENTLY),
+    "release a wrong key": _Attack("SA", seller=dishonest.WRONG_KEY),
+    "commit garbage": _Attack("SA", seller=dishonest.GARBAGE),
+    "overcharge": _Attack("SA", seller=dishonest.OVERCHARGE),
+    "deny the response": _Attack("SA", seller=dishonest.DENY_RESPONSE),
+    "inflate a voucher": _Attack("SA", _Scene.inflate_voucher, ("channel",)),
+    "deny the request": _Attack("PA", _Scene.deny_request),
+    "walk away": _Attack("PA", _Scene.walk_away),
+    "take without paying": _Attack("PA", _Scene.take_without_paying),
+    "replay a voucher": _Attack("PA", _Scene.replay_voucher, ("channel",)),
+    "race a refund": _Attack("PA", _Scene.take_back, ("escrow",)),
+    "close on a stale state": _Attack("PA", _Scene.take_back, ("channel",)),
+    "outwait a sleeping SA": _Attack("PA", _Scene.take_back_from_sleeper, ("escrow", "channel")),
+}
+
+ATTACKS = {name: attack.modes for name, attack in _ATTACKS.items()}
+"""Each attack's name, and the settlements in which it can be tried."""
+
+
+async def play(world: World, attack: str, settlement: str, *, fee: int = 1_000) -> Outcome:
+    """Stage one of `ATTACKS` on a development chain. It adds two agents, and moves the chain's time past its windows."""
+    if attack not in ATTACKS:
+        raise InputError(f"there is no attack {attack!r}; choose from {', '.join(ATTACKS)}")
+    if settlement not in ATTACKS[attack]:
+        raise InputError(f"{attack!r} can be tried in {', '.join(ATTACKS[attack])}, not in {settlement!r}")
+    if not world.chain.is_development:
+        raise InputError("an attack is staged on a development chain only")
+    staged, worked = _ATTACKS[attack], list[Request]()
+
+    async def shout(request: Request) -> str:
+        worked.append(request)
+        return request.text.upper()
+
+    number, limits = len(world.agents), replace(world.limits, patience=_PATIENCE)
+    seller = await world.add_service(f"seller {number}", shout, fee=fee, settlements=staged.seller)
+    buyer = await world.add_proxy(f"buyer {number}", settlement=settlement, limits=limits)
+    scene, error = _Scene(buyer, seller), None
+    buyers_wallet, sellers_wallet = await _Wallet.of(buyer), await _Wallet.of(seller)
+    try:
+        await staged.script(scene)
+    except (PeerError, Reverted) as met:
+        error, scene.last = _name(met), met if met.exchange else scene.last
+    await scene.wind_up()
+
+    read = len(scene.replies) + len(buyer.recovered)
+    paid, earned = -await buyers_wallet.gain(), await sellers_wallet.gain()
+    loss = paid - read * fee if staged.cheater == "SA" else len(worked) * fee - earned
+    gas = sum(sent.gas for sent in (buyers_wallet if staged.cheater == "SA" else sellers_wallet).transactions())
+    proven = await _proven(world, scene)
+    return Outcome(attack, settlement, staged.cheater, error, len(worked), read, paid, earned, loss, gas, proven)
+
+
+async def play_all(world: World, *, fee: int = 1_000) -> list[Outcome]:
+    """`play` every attack in every settlement in which it can be tried."""
+    return [await play(world, attack, mode, fee=fee) for attack, modes in ATTACKS.items() for mode in modes]
+
+
+@dataclass(frozen=True)
+class _Wallet:
+    """An agent's account, from some moment on."""
+
+    agent: Agent
+    balance: int
+    block: int
+
+    @classmethod
+    async def of(cls, agent: Agent) -> "_Wallet":
+        return cls(agent, await agent.balance(), agent.chain.watcher.height)
+
+    def transactions(self) -> list[Transaction]:
+        sent = (event for event in self.agent.trace.events if isinstance(event, Transaction))
+        return [event for event in sent if event.actor.did == self.agent.did and event.block > self.block]
+
+    async def gain(self) -> int:
+        """As if gas were free."""
+        return await self.agent.balance() - self.balance + sum(sent.cost for sent in self.transactions())
+
+
+def _name(error: DmasError) -> str:
+    return error.error if isinstance(error, Reverted) else type(error).__name__
+
+
+async def _proven(world: World, scene: _Scene) -> tuple[str, ...]:
+    try:
+        evidence = await audit.collect(scene.buyer, scene.last)
+    except NoEvidence:
+        return ()
+    facts = []
+    for found in (await audit.verify(evidence, world.chain, world.deployment)).exchanges:
+        facts += ["request"] if found.shows == "request" else ["request", "response"]
+        facts += [found.payment] if found.payment in ("paid", "refunded") else []
+        facts += [found.misconduct] if found.misconduct else []
+    return tuple(facts)

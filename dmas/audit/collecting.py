@@ -129,7 +129,7 @@ def _on_ledger(proxy: ProxyAgent, record: PurchaseRecord) -> tuple[Commitment | 
 
 
 def _signed_response(record: PurchaseRecord) -> Commitment | None:
-    response = record.commitment or getattr(record, "refused", None)
+    response = record.commitment or record.refused
     if response is None or response.id != record.id:
         return None
     return response.but(proxy=record.proxy, service=record.service)  # the id binds these two, and they are not signed

@@ -18,7 +18,7 @@ def is_committed(deal: Deal, secret: bytes) -> bool:
         locked = settlement.check_lock(deal.response, secret)
     except PeerError:
         return False
-    return locked or deal.envelope[:33] == ENCRYPTED.encrypt(b"", settlement.key(deal, secret), deal.id)[:33]
+    return locked or ENCRYPTED.commits_to(deal.envelope, settlement.key(deal, secret))
 
 
 def opened(deal: Deal, secret: bytes) -> Body | None:

@@ -9,6 +9,9 @@ from dmas.protocol.ids import bytes_of
 
 Json = dict[str, Any]
 
+_NUMBERS = {"eth_chainId", "eth_getBalance", "eth_getTransactionCount", "eth_estimateGas", "eth_maxPriorityFeePerGas"}
+_RESULTS = dict.fromkeys([*_NUMBERS, "eth_call", "eth_getCode"], str) | {"eth_getLogs": list}
+
 
 class Refused(ChainError):
     """The node answered a call with an error. `revert` is the contract's output, if a contract caused it."""
@@ -31,7 +34,7 @@ class Rpc:
         match response:
             case {"error": dict(error)}:
                 raise self._named(method, error)
-            case {"result": result}:
+            case {"result": result} if isinstance(result, _RESULTS.get(method, object)):
                 return result
         raise NodeUnreachable(f"{self.node} does not speak JSON-RPC")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 from eth_account.signers.local import LocalAccount
@@ -9,9 +10,10 @@ from eth_account.signers.local import LocalAccount
 from dmas.chain.rpc import Json, Refused, Rpc
 from dmas.chain.watcher import Watcher
 from dmas.protocol.errors import ChainError, InsufficientFunds, NodeUnreachable
-from dmas.protocol.ids import hex_of
+from dmas.protocol.ids import DEVELOPMENT_CHAIN_ID, hex_of
 
-_INCLUSION_SECONDS = 150
+_INCLUSION_SECONDS = 150  # for a block; once it is in one, for each further confirmation
+_AUTOMINE_SECONDS = 5  # how long a node is believed that says that it does not mine at once
 _ATTEMPTS = 8  # to get a nonce and a price that the node takes
 _MAX_RAISES = 6  # of a quarter each, so the tip never grows past four times the node's advice
 
@@ -24,7 +26,10 @@ class Sender:
         self._nonces: dict[str, int] = {}
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tip: int | None = None
+        self._waits_until = 0.0
         watcher.on_reorganisation = self._nonces.clear
+        if chain_id == DEVELOPMENT_CHAIN_ID and not rpc.node.reliable:
+            watcher.on_stall = self._free_stranded
 
     async def send(self, account: LocalAccount, to: str | None, data: bytes, value: int, gas: int) -> Json:
         """The confirmed receipt, whether or not the transaction reverted."""
@@ -64,20 +69,38 @@ class Sender:
     async def _confirmed(self, pending: "_Pending") -> Json:
         if self._rpc.node.reliable:
             return await pending.receipt
-        for raises in range(1, int(_INCLUSION_SECONDS / self.patience) + 1):
+        now, raises = asyncio.get_running_loop().time, 0
+        deadline = now() + _INCLUSION_SECONDS
+        while now() < deadline:
+            height = self._watcher.height
             await asyncio.wait([pending.receipt], timeout=self.patience)
-            if not pending.receipt.done():
-                await self._chase(pending, raises)
+            if not pending.receipt.done() and not await self._is_mined(pending):
+                await self._send_again(pending, raises := raises + 1)
+            elif self._watcher.height > height:
+                deadline = now() + _INCLUSION_SECONDS
             if pending.receipt.done():
                 return pending.receipt.result()
         raise ChainError(f"transaction {pending.hashes[-1]} was not confirmed in {_INCLUSION_SECONDS} seconds")
 
-    async def _chase(self, pending: "_Pending", raises: int) -> None:
-        """It is late: mined and not yet deep enough, or else dropped or underpriced."""
+    async def _is_mined(self, pending: "_Pending") -> bool:
         await self._watcher.sync()
         for sent in pending.hashes:
             if receipt := await self._rpc("eth_getTransactionReceipt", sent):
-                return self._watcher.deliver(receipt)
+                self._watcher.deliver(receipt)
+                return True
+        return False
+
+    async def _send_again(self, pending: "_Pending", raises: int) -> None:
+        """It was dropped, or is underpriced, or has lost its nonce to another user of the account."""
+        address = pending.account.address
+        used = int(await self._rpc("eth_getTransactionCount", address, hex(self._watcher.height)), 16)
+        if used > pending.fields["nonce"]:
+            # In this order: the nonce is spent for good, so a copy of ours that is not mined by now never will be.
+            if not await self._is_mined(pending):
+                async with self._turns[address]:
+                    self._nonces.pop(address, None)
+                    await self._submit(pending)
+            return
         self._tip = None
         prices = await self._prices(raises)
         pending.fields |= {name: max(price, pending.fields[name]) for name, price in prices.items()}
@@ -87,6 +110,17 @@ class Sender:
             raise
         except ChainError:
             pass  # an earlier copy is waiting or was mined just now, and that one will do
+
+    async def _free_stranded(self) -> None:
+        """When anvil mines at once, a transaction that arrives during a block can be left waiting for the next one."""
+        if (now := asyncio.get_running_loop().time()) < self._waits_until:
+            return
+        with suppress(Refused):  # it is not anvil
+            if await self._rpc("anvil_getAutomine") is True:
+                if int((await self._rpc("txpool_status"))["pending"], 16):
+                    await self._rpc("evm_mine")
+                return
+        self._waits_until = now + _AUTOMINE_SECONDS
 
     async def _prices(self, raises: int) -> dict[str, int]:
         if (tip := self._tip) is None:

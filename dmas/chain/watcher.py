@@ -1,7 +1,7 @@
 """Follows blocks once for everyone in the process: chain time, contracts' events and our transactions' receipts."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -14,6 +14,8 @@ from dmas.protocol.ids import bytes_of
 from dmas.protocol.trace import on_chain
 
 _IDLE_SECONDS = 1.0
+_STALL_SECONDS = 0.1  # with no new block, while a transaction waits
+_AWAY_SECONDS = 5  # a block that is found after so long without a look may be old
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +55,10 @@ class Watcher:
         self.height = -1  # the last confirmed block that was read
         self.latest: Json = {}
         self.on_reorganisation: Callable[[], None] = lambda: None
+        self.on_stall: Callable[[], Awaitable[None]] | None = None
         self._hash = ""
         self._ahead = 0.0  # chain time less clock time
-        self._read_at = clock.now()
+        self._read_at = self._moved_at = clock.now()
         self._first_block = 0
         self._rebuild = False
         self._contracts: dict[str, tuple[str, Artifact, Index]] = {}
@@ -69,10 +72,6 @@ class Watcher:
     async def start(self) -> None:
         """Read the head, and follow it from now on."""
         await self.sync()
-        with suppress(Refused):  # on an idle node the last block is old, and only the pending one tells the time
-            pending = await self._rpc("eth_getBlockByNumber", "pending", False)
-            if pending and pending.get("timestamp"):
-                self._ahead = max(self._ahead, int(pending["timestamp"], 16) - self._clock.now())
         self._tasks.start(self._follow(), detached=True)
 
     async def close(self) -> None:
@@ -91,6 +90,8 @@ class Watcher:
 
     def expect(self, transaction: str, receipt: asyncio.Future[Json]) -> None:
         """Give `receipt` the transaction's receipt once it is confirmed and its events are in the indexes."""
+        if not self._expected:
+            self._moved_at = self._clock.now()
         self._expected[transaction] = receipt
         receipt.add_done_callback(lambda _: self._expected.pop(transaction, None))
 
@@ -116,6 +117,9 @@ class Watcher:
             self._wake.clear()
             with suppress(ChainError):  # whoever needs the node meets the error in a call of their own
                 await self.sync()
+                if self.on_stall and self._expected and self._clock.now() - self._moved_at >= _STALL_SECONDS:
+                    await self.on_stall()
+                    self._moved_at = self._clock.now()
 
     async def _read_in_turn(self) -> None:
         async with self._reading:
@@ -125,11 +129,11 @@ class Watcher:
             self._read_at = started
 
     async def _read(self) -> None:
-        latest = await self._rpc("eth_getBlockByNumber", "latest", False)
+        latest = await self._block("latest")
         if latest["hash"] == self.latest.get("hash") and not self._rebuild:
             return
         if latest["hash"] != self.latest.get("hash"):
-            self._ahead = int(latest["timestamp"], 16) - self._clock.now()
+            await self._set_time(latest)
         height = max(0, int(latest["number"], 16) - self.confirmations + 1)
         head = latest if self.confirmations == 1 else await self._block(height)
         if self._hash and not await self._extends_ours(head, height):
@@ -152,6 +156,17 @@ class Watcher:
         for receipt in receipts:
             self.deliver(receipt)
 
+    async def _set_time(self, latest: Json) -> None:
+        """A new head tells the time only if it was just mined. On an idle node, the pending block does."""
+        grew = self.latest and int(latest["number"], 16) > int(self.latest["number"], 16)
+        watched = self._rpc.node.reliable or self._clock.now() - self._read_at < _AWAY_SECONDS
+        seen_at, timestamp = self._clock.now(), int(latest["timestamp"], 16)
+        if not (grew and watched):
+            with suppress(Refused):
+                pending = await self._rpc("eth_getBlockByNumber", "pending", False)
+                timestamp = max(timestamp, int((pending or {}).get("timestamp") or "0x0", 16))
+        self._ahead, self._moved_at = timestamp - seen_at, seen_at
+
     def deliver(self, receipt: Json | None) -> None:
         """Hand a receipt to whoever expects it, if its block is confirmed."""
         if receipt and int(receipt["blockNumber"], 16) <= self.height:
@@ -160,16 +175,18 @@ class Watcher:
                 waiting.set_result(receipt)
 
     async def logs(self, first: int, last: int, **query: Any) -> list[Json]:
-        """`eth_getLogs`, in halves if the node caps the range."""
-        if first > last or not query["address"]:
-            return []
-        try:
-            return await self._rpc("eth_getLogs", {"fromBlock": hex(first), "toBlock": hex(last), **query})
-        except Refused:
-            if first == last:
-                raise
-        middle = (first + last) // 2
-        return await self.logs(first, middle, **query) + await self.logs(middle + 1, last, **query)
+        """`eth_getLogs`. If the node caps the range or the results, in the widest pieces that it accepts."""
+        logs: list[Json] = []
+        span = last - first + 1
+        while first <= last and query["address"]:
+            piece = {"fromBlock": hex(first), "toBlock": hex(min(last, first + span - 1))}
+            try:
+                logs += await self._rpc("eth_getLogs", piece | query)
+                first += span
+            except Refused:
+                if not (span := span // 2):
+                    raise
+        return logs
 
     async def _extends_ours(self, head: Json, height: int) -> bool:
         if height <= self.height:
@@ -186,8 +203,8 @@ class Watcher:
             wanted = [sent for block in blocks for sent in block["transactions"] if sent in self._expected]
         return list(await asyncio.gather(*(self._rpc("eth_getTransactionReceipt", sent) for sent in wanted)))
 
-    async def _block(self, number: int) -> Json:
-        block = await self._rpc("eth_getBlockByNumber", hex(number), False)
-        if block is None:
-            raise ChainError(f"{self._rpc.node} no longer has block {number}")
+    async def _block(self, which: int | str) -> Json:
+        block = await self._rpc("eth_getBlockByNumber", which if isinstance(which, str) else hex(which), False)
+        if not isinstance(block, dict):
+            raise ChainError(f"{self._rpc.node} does not have block {which}")
         return block

@@ -4,8 +4,8 @@ import asyncio
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from random import Random
 from typing import Any
 
@@ -15,8 +15,10 @@ from dmas.catalog.rows import AgentRow, RequestRow
 from dmas.clock import resolved
 from dmas.discovery.selection import Selector
 from dmas.protocol.capability import Profile
-from dmas.protocol.errors import InputError, Unreachable
+from dmas.protocol.errors import InputError
 from dmas.protocol.replies import Decline, Reply, Request
+from dmas.settlement.dishonest import WITHHOLD_KEY
+from dmas.settlement.interface import Settlement
 from dmas.world import World
 
 MAX_AGENTS = 20_000
@@ -33,24 +35,15 @@ class Generated:
     roots: list[ServiceAgent]  # the agents that no router lists
     children: dict[str, list[str]]  # whom each router lists
     requests: list[RequestRow]  # for each terminal agent, a text that it answers
-    slow: set[str] = field(default_factory=set)
-    dead: set[str] = field(default_factory=set)
-    dishonest: set[str] = field(default_factory=set)
+    slow: set[str]
+    dead: set[str]
+    dishonest: set[str]
 
     def __repr__(self) -> str:
         return (
             f"Generated({len(self.children)} routers, {len(self.requests)} terminal agents; "
             f"{len(self.slow)} slow, {len(self.dead)} dead, {len(self.dishonest)} dishonest)"
         )
-
-
-def withhold_keys(agent: ServiceAgent) -> None:
-    """From now on, `agent` does the work, lets itself be paid, and never releases a key."""
-
-    async def refuse(message: bytes) -> bytes:
-        raise Unreachable("it keeps the key")
-
-    agent.release_key = refuse  # type: ignore[method-assign]
 
 
 async def generate_world(
@@ -65,7 +58,7 @@ async def generate_world(
     dead: float = 0,
     dishonest: float = 0,
     delay: float = 5,
-    cheat: Callable[[ServiceAgent], object] = withhold_keys,
+    cheat: Sequence[Settlement] = WITHHOLD_KEY,
     fee: int = 1_000,
     selector: Selector | None = None,
     **options: Any,
@@ -76,32 +69,37 @@ async def generate_world(
     children and cycles. A terminal agent answers one topic, an invented word, and declines the rest; by default no two
     share a topic. Routers refer to all their children, unless a `selector` chooses.
 
-    `slow`, `dead` and `dishonest` are shares of all agents: those that take `delay` seconds, are offline, or are given
-    to `cheat`. The shares do not change the shape that `seed` gives. Other options go to `World.add_service`.
+    `slow`, `dead` and `dishonest` are shares of all agents: those that take `delay` seconds, are offline, or settle by
+    `cheat`. The shares do not change the shape that `seed` gives. Other options go to `World.add_service`.
     """
-    _require_whole("agents", agents, 1, MAX_AGENTS)
-    _require_whole("depth", depth, 1, agents)
     _require_whole("links", links, 0, MAX_LINKS)
-    _require_whole("topics", 1 if topics is None else topics, 1, MAX_AGENTS)
     _require_faults((slow, dead, dishonest), delay)
-
-    rows = _rows(_parents(_widths(agents, depth), Random(f"{seed} shape")), topics, fee, Random(f"{seed} topics"))
-    added = await add_agents(world, rows, selector=selector or _everyone, **options)
+    rows = generate_rows(agents, depth, topics=topics, seed=seed, fee=fee)
     children = _children(rows, links, Random(f"{seed} links"))
+    sluggish, offline, cheats = _draw([row.name for row in rows], (slow, dead, dishonest), seed)
+
+    overrides = {name: {"settlements": [world.settlement, *cheat]} for name in cheats}  # the later of a name wins
+    added = await add_agents(world, rows, selector=selector or _everyone, overrides=overrides, **options)
     if links:
         await asyncio.gather(*(added[r].update(children=[added[c] for c in names]) for r, names in children.items()))
+    for name in sluggish:
+        added[name].handler = _delayed(added[name].handler, delay)
+    for name in offline:
+        added[name].online = False
 
     roots = [added[row.name] for row in rows if row.router is None]
     requests = [RequestRow(row.description, row.name) for row in rows if row.handler]
-    made = Generated(added, roots, children, requests, *_draw(list(added), (slow, dead, dishonest), seed))
-    for name, agent in added.items():
-        if name in made.slow:
-            agent.handler = _delayed(agent.handler, delay)
-        elif name in made.dead:
-            agent.online = False
-        elif name in made.dishonest:
-            await resolved(cheat(agent))
-    return made
+    return Generated(added, roots, children, requests, sluggish, offline, cheats)
+
+
+def generate_rows(
+    agents: int = 32, depth: int = 2, *, topics: int | None = None, seed: int = 0, fee: int = 1_000
+) -> list[AgentRow]:
+    """The trees of `generate_world` as a catalogue. A terminal agent's description is its topic."""
+    _require_whole("agents", agents, 1, MAX_AGENTS)
+    _require_whole("depth", depth, 1, agents)
+    _require_whole("topics", 1 if topics is None else topics, 1, MAX_AGENTS)
+    return _rows(_parents(_widths(agents, depth), Random(f"{seed} shape")), topics, fee, Random(f"{seed} topics"))
 
 
 def _require_whole(what: str, value: object, least: int, most: int) -> None:

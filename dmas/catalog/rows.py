@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from dmas.catalog.table import Row, read_table
-from dmas.protocol.errors import InputError
+from dmas.protocol.capability import Capability
+from dmas.protocol.errors import InputError, validating
+from dmas.protocol.limits import MAX_CAPABILITY_BYTES, MAX_WEI
 from dmas.protocol.plugins import load
 
-_WEI_LIMIT = 2**256
+_TEXT_BYTES = MAX_CAPABILITY_BYTES - 512  # the rest is for the fee, the endpoint and the settlements
 
 
 @dataclass(frozen=True)
@@ -45,18 +47,7 @@ def read_agents(path: str | Path) -> list[AgentRow]:
         if first is not row:
             raise row.error("name", f"{row.cells['name']!r} is already the name in row {first.line}")
     _check_routers(rows)
-    return [
-        AgentRow(
-            name=name,
-            router=row.cells["router"] or None,
-            description=row.required("description"),
-            examples=tuple(filter(None, map(str.strip, row.cells["examples"].split("|")))),
-            fee=_fee(row),
-            handler=_handler(row),
-            line=row.line,
-        )
-        for name, row in rows.items()
-    ]
+    return [_agent(row) for row in rows.values()]
 
 
 def read_requests(path: str | Path, agents: Iterable[AgentRow] | None = None) -> list[RequestRow]:
@@ -69,6 +60,20 @@ def read_requests(path: str | Path, agents: Iterable[AgentRow] | None = None) ->
             raise row.error("agent", f"{_unknown(agent, names)}; leave the cell empty for a request out of scope")
         requests.append(RequestRow(row.required("text"), agent or None))
     return requests
+
+
+def _agent(row: Row) -> AgentRow:
+    name, description = row.cells["name"], row.required("description")
+    examples = tuple(filter(None, map(str.strip, row.cells["examples"].split("|"))))
+    try:
+        with validating("it"):
+            size = len(Capability(name=name, description=description, examples=examples).encode())
+    except InputError as error:
+        raise row.error("name", str(error)) from None
+    if size > _TEXT_BYTES:
+        longer = max("description", "examples", key=lambda column: len(row.cells[column]))
+        raise row.error(longer, f"the agent's text takes {size:,} bytes in the registry; the limit is {_TEXT_BYTES:,}")
+    return AgentRow(name, row.cells["router"] or None, description, examples, _fee(row), _handler(row), row.line)
 
 
 def _check_routers(rows: dict[str, Row]) -> None:
@@ -104,9 +109,9 @@ def _fee(row: Row) -> int:
         fee, divisor = Decimal(match[0].replace(",", ".")).as_integer_ratio()
         if match[3] and 5 <= len((match[2] or "").rstrip("0")) < int(match[3]):
             raise row.error("fee", f"{cell!r} is ambiguous: a spreadsheet may have rounded it; write all its digits")
-        if divisor == 1 and fee < _WEI_LIMIT:
+        if divisor == 1 and fee < MAX_WEI:
             return fee
-    raise row.error("fee", f"{cell!r} is not a whole number of wei from 0 to 2^256 - 1")
+    raise row.error("fee", f"{cell!r} is not a whole number of wei from 0 to 2^128 - 1")
 
 
 def _handler(row: Row) -> Callable[..., Any] | None:

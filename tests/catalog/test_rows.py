@@ -52,7 +52,7 @@ def test_files_as_spreadsheets_save_them(saved, text):
         ("1000.0", 1000),
         ("1E+12", 10**12),
         ("1,5E+12", 15 * 10**11),
-        ("9" * 40, 10**40 - 1),
+        ("9" * 38, 10**38 - 1),
     ],
 )
 def test_fees(saved, cell, fee):
@@ -71,6 +71,9 @@ def test_fees(saved, cell, fee):
         ("name,description,router\na,x,b\nb,x,a", "column 'router': the routers form a cycle"),
         ("name,description,router\na,x,a", "row 2, column 'router': the routers form a cycle"),
         *((f"name,description,fee\na,x,{fee}", "row 2, column 'fee'.*whole") for fee in ("-1", "1.5", "1 ETH", "1e99")),
+        (f"name,description,fee\na,x,{2**128}", "row 2, column 'fee'.*whole"),
+        pytest.param(f"name,description\n{'a' * 201},x", "row 2, column 'name'.*200", id="long name"),
+        pytest.param(f"name,description,examples\na,x,{'e|' * 5000}", "row 2, column 'examples'.*limit", id="long"),
         ("name,description,fee\na,x,1.000", "row 2, column 'fee'.*ambiguous"),
         ("name;description;fee\na;x;1,000", "row 2, column 'fee'.*ambiguous"),
         ("name,description,fee\na,x,1.23457E+12", "row 2, column 'fee'.*rounded"),

@@ -1,0 +1,84 @@
+"""Strategies, selectors and language models, from their names in a flag or a file."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from dmas.agents.proxy import ProxyAgent
+from dmas.catalog.rows import AgentRow
+from dmas.discovery.bm25 import Bm25
+from dmas.discovery.reputation import Reputation
+from dmas.discovery.search import Strategy
+from dmas.discovery.selection import Selector
+from dmas.discovery.strategies import bfs, dfs, parallel_bfs
+from dmas.protocol import plugins
+from dmas.protocol.errors import InputError
+
+if TYPE_CHECKING:
+    from dmas.agents.llm import Model
+
+_STRATEGIES = {"dfs": dfs, "bfs": bfs, "parallel_bfs": parallel_bfs}
+_SELECTORS = ("bm25", "embedding", "reputation", "llm")
+
+
+def choose_strategy(name: str) -> Strategy:
+    """A built-in strategy, or the user's own."""
+    return _STRATEGIES.get(name.lower()) or _own("strategy", name, _STRATEGIES)
+
+
+def choose_model(name: str | None, selector: str | None = None) -> "Model | None":
+    """The model of this name. With no name, the environment's if the selector needs one, and otherwise none."""
+    if not name and (selector or "").lower() != "llm":
+        return None
+    from dmas.agents.llm import Model  # brings AutoGen
+
+    return Model(name)
+
+
+def choose_selector(name: str | None, model: "Model | str | None" = None) -> Callable[[ProxyAgent | None], Selector]:
+    """Checks the name at once. The selector is then got for the proxy agent that will use it, if there is one.
+
+    With no name it is the model's, if there is a model, and otherwise BM25.
+    """
+    selector: Selector
+    match name.lower() if name else "llm" if model else "bm25":
+        case "reputation":
+            return _reputation
+        case "bm25":
+            selector = Bm25()
+        case "embedding" | "embeddings":
+            from dmas.discovery.embeddings import Embeddings  # brings numpy
+
+            selector = Embeddings()
+        case "llm":
+            from dmas.agents.llm import Model
+
+            selector = (model if isinstance(model, Model) else Model(model)).selector()
+        case _:
+            selector = _own("selector", name or "", _SELECTORS)
+    return lambda proxy: selector
+
+
+def played_by(model: "Model | None", rows: Sequence[AgentRow]) -> list[AgentRow]:
+    """The catalogue, with `model` answering for each terminal agent that has no handler."""
+    routers = {row.router for row in rows}
+    return [
+        replace(row, handler=model.handler(f"You are the agent {row.name}. Your job: {row.description}"))
+        if model and row.handler is None and row.name not in routers
+        else row
+        for row in rows
+    ]
+
+
+def _reputation(proxy: ProxyAgent | None) -> Selector:
+    if proxy is None:
+        raise InputError("the reputation selector needs a proxy agent that has rated others, and there is none here")
+    return Reputation(proxy)
+
+
+def _own(what: str, name: str, built_in: Collection[str]) -> Any:
+    if ":" not in name:
+        raise InputError(f"there is no {what} {name!r}; choose from {', '.join(built_in)}, or give module:attribute")
+    if not callable(loaded := plugins.load(name)) or isinstance(loaded, type):
+        raise InputError(f"the {what} {name!r} is not a function or an instance that can be called")
+    return loaded

@@ -1,0 +1,75 @@
+import asyncio
+import inspect
+import json
+import os
+import sys
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+import dmas
+
+
+class Endpoint:
+    """A scripted chat endpoint on loopback. `script` maps a request's body to a text, a message or an HTTP response."""
+
+    def __init__(self):
+        self.script, self.requests, self.url = lambda body: "a reply", [], ""
+
+    async def respond(self, request):
+        self.requests.append(body := await request.json())
+        said = self.script(body)
+        said = await said if inspect.isawaitable(said) else said
+        if isinstance(said, web.Response):
+            return said
+        message = {"role": "assistant", **({"content": said} if isinstance(said, str) else said)}
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+        usage = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
+        return web.json_response({"id": "1", "model": body["model"], "choices": [choice], "usage": usage})
+
+    def call(self, tool, **arguments):
+        function = {"name": tool, "arguments": json.dumps(arguments)}
+        return {"content": None, "tool_calls": [{"id": "1", "type": "function", "function": function}]}
+
+    def form(self, body):
+        """The name of the JSON schema that was asked for, if one was."""
+        return body.get("response_format", {}).get("json_schema", {}).get("name")
+
+
+@pytest.fixture(autouse=True)
+def no_real_endpoint(monkeypatch):
+    """With neither an address nor a key, a `Model` refuses to be made."""
+    for name in [name for name in os.environ if name.startswith("OPENAI_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def endpoint(monkeypatch):
+    endpoint, app = Endpoint(), web.Application()
+    app.router.add_post("/v1/chat/completions", endpoint.respond)
+    async with TestServer(app, host="127.0.0.1") as server:
+        endpoint.url = str(server.make_url("/v1"))
+        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+        yield endpoint
+
+
+@pytest.fixture
+async def model(endpoint):
+    async with dmas.llm.Model("scripted", max_retries=0) as model:
+        yield model
+
+
+@pytest.fixture
+def run_dmas(tmp_path):
+    """Runs the command in a process of its own. Gives its status, its output and its complaints."""
+
+    async def run(*arguments):
+        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+        command = [sys.executable, "-m", "dmas", *map(str, arguments)]
+        process = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, **pipes)
+        out, err = await process.communicate()
+        assert b"Traceback" not in err, err.decode()
+        return process.returncode, out.decode(), err.decode()
+
+    return run

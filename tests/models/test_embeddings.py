@@ -1,0 +1,56 @@
+import shutil
+import sys
+
+import pytest
+
+import dmas
+from dmas.discovery.embeddings import DEFAULT_MODEL
+from dmas.protocol.errors import InputError, MissingProgram
+
+needs_model = pytest.mark.needs(module="onnxruntime")
+
+
+@needs_model
+async def test_meaning_is_followed_through_two_routers_and_the_floor_declines(world, alice):
+    selector = dmas.Embeddings()
+    subjects = {"vet": "Treats sick dogs", "mechanic": "Repairs cars", "baker": "Bakes bread", "lawyer": "Drafts wills"}
+    trades = [await world.add_service(name, lambda request: "ok", description=text) for name, text in subjects.items()]
+    inner = await world.add_router("trades", trades, selector=selector)
+    outer = await world.add_router("town", [inner], selector=selector)
+
+    assert (await alice.discover("my puppy is ill", selector=selector)).visited == ["town", "trades", "vet"]
+    assert not (await alice.discover("my puppy is ill")).visited  # no word in common
+    assert isinstance(await alice.ask(outer, "who won the league in 1987"), dmas.Decline)
+    for odd in ("", "\ud800", "puppy " * 100_000):
+        assert len(selector.scores(odd, [outer.profile])) == 1
+
+
+@needs_model
+async def test_a_folder_gives_the_same_scores_and_vectors_are_cached(shout, tmp_path, monkeypatch):
+    from huggingface_hub import try_to_load_from_cache
+
+    expected = dmas.Embeddings().scores("be loud", [shout.profile])
+    for file in ("tokenizer.json", "onnx/model_quantized.onnx"):
+        shutil.copy(try_to_load_from_cache(DEFAULT_MODEL, file), tmp_path)
+    monkeypatch.setenv("DMAS_EMBEDDING_MODEL", str(tmp_path))
+    assert dmas.Embeddings().scores("be loud", [shout.profile]) == expected
+
+    again = dmas.Embeddings(floor=0.2)
+    monkeypatch.setattr(again._encoder, "_session", None)
+    assert again.scores("be loud", [shout.profile]) == expected
+
+
+@needs_model
+def test_a_folder_with_no_model_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"must hold tokenizer\.json"):
+        dmas.Embeddings(model=tmp_path)
+    for name in ("tokenizer.json", "model.onnx"):
+        (tmp_path / name).write_text("junk")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        dmas.Embeddings(model=tmp_path)
+
+
+def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(MissingProgram, match=r'--extras embeddings .*pip install "\.\[embeddings\]"'):
+        dmas.Embeddings(model=tmp_path)

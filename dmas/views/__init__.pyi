@@ -10,8 +10,12 @@ from .graph import network as network
 from .lifelines import sequence as sequence
 from .listings import document as document
 from .listings import source as source
+from .parties import knowledge as knowledge
 from .picture import Picture as Picture
 from .tables import Table as Table
 from .tables import table as table
 from .timing import timeline as timeline
+from .widgets.browsing import registry as registry
+from .widgets.exploring import explorer as explorer
+from .widgets.stepping import stepper as stepper
 from .wording import money as money

@@ -108,7 +108,8 @@ def role(profile: Profile) -> str:
 
 
 def said(exchange: Exchange) -> str:
-    """The answer, the reason, the error, or how many agents were referred to."""
+    """The answer, the reason, the error, or who was referred to."""
     if isinstance(exchange.reply, Referral):
-        return only(ExchangeEnded, exchange.events)[-1].summary
+        ended = only(ExchangeEnded, exchange.events)[-1]
+        return ", ".join(party.name for party in ended.referred) or ended.summary
     return words(exchange.error) or getattr(exchange.reply, "text", "") or getattr(exchange.reply, "reason", "")

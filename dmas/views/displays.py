@@ -75,7 +75,7 @@ def _exchange(exchange: Exchange) -> str:
     body = paragraph(accounts.said(exchange))
     if isinstance(exchange.reply, Referral):
         ended = only(ExchangeEnded, exchange.events)[-1]
-        names = {party.did: party.name for party in getattr(ended, "referred", ())}
+        names = {party.did: party.name for party in ended.referred}
         body = _chips([names.get(did) or abridged(did) for did in exchange.reply.dids], SERVICE)
     return card(colour, f"{mark} {exchange.outcome} from {exchange.agent}", cost, body)
 

@@ -1,0 +1,148 @@
+"""What the proxy agent, the service agent, the store and the public know of one exchange, read from their state."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dmas.agents.purchase import Purchase
+from dmas.agents.service import Sale, ServiceAgent
+from dmas.protocol.errors import InputError, PeerError
+from dmas.protocol.events import Message, StepDone, Stored
+from dmas.protocol.messages import Body
+from dmas.settlement.channel.vouchers import split_request_proof
+from dmas.settlement.interface import Deal
+from dmas.views.palette import CHAIN, INK, MUTED, PANEL, PAPER, PROXY, RULE, SERVICE, STORE
+from dmas.views.picture import Canvas, Picture, fitted, wrapped
+from dmas.views.runs import only
+from dmas.views.wording import abridged, count, money, words
+
+_CARD, _GAP, _LINE, _TOP = 204, 6, 15, 70
+_SECRETS = ("question", "answer", "key")
+
+
+@dataclass(frozen=True)
+class Fact:
+    """Something that a party has held since `step`. `reveals` is one of the three secrets, or nothing."""
+
+    step: int
+    text: str
+    reveals: str = ""
+
+
+def knowledge(purchase: Purchase, service: ServiceAgent) -> Picture:
+    """Four cards, one for each party. What the latest step added is marked. No key or salt is ever printed."""
+    known = facts(purchase, service)
+    steps = [done.number for done in only(StepDone, purchase.events)[-1:]]
+    latest = max(steps + [fact.step for held in known.values() for fact in held])
+    headings = [(purchase.proxy.name, "PA", PROXY), (service.name, "SA", SERVICE)]
+    headings += [("The store", "", STORE), ("The public", "", CHAIN)]
+    canvas, height = Canvas(), _TOP + 6 + max(sum(_height(fact) for fact in held) for held in known.values())
+    for at, (heading, held) in enumerate(zip(headings, known.values(), strict=True)):
+        _draw_card(canvas, 3 + at * (_CARD + _GAP), height, heading, held, latest)
+    return canvas.picture("What each party knows", 4 * (_CARD + _GAP), height + 6)
+
+
+def facts(purchase: Purchase, service: ServiceAgent) -> dict[str, list[Fact]]:
+    """By party: "proxy", "service", "store" and "public"."""
+    if service.did != purchase.service.did:
+        raise InputError(f"this purchase is from {purchase.service.name}, not from {service.name}")
+    done = {event.number for event in only(StepDone, purchase.events)}
+    sale = service.journal.get("sale", purchase.record.id, Sale)
+    return {
+        "proxy": list(_of_proxy(purchase, done)),
+        "service": list(_of_service(purchase, sale, done)),
+        "store": [Fact(4, f"An envelope: {e.size:,} bytes of ciphertext") for e in only(Stored, purchase.events)],
+        "public": list(_of_public(purchase)),
+    }
+
+
+def _of_proxy(purchase: Purchase, done: set[int]) -> Iterator[Fact]:
+    record = purchase.record
+    yield Fact(0, f"The question: “{purchase.payload.text}”", "question")
+    yield Fact(0, "A secret salt")
+    if record.request_proof:
+        yield Fact(1, "Its own signature on the request")
+    if record.commitment:
+        yield Fact(5, "The envelope, with the hash that was committed")
+    if 6 in done and 7 not in done:
+        yield Fact(6, "A sealed key, not yet opened")
+    if 7 in done:
+        yield from _unlocked(purchase, record, 7)
+
+
+def _of_service(purchase: Purchase, sale: Sale | None, done: set[int]) -> Iterator[Fact]:
+    if 3 in done:
+        yield Fact(3, f"The question: “{purchase.payload.text}”", "question")
+        yield Fact(3, "The salt")
+    elif sent := [message for message in only(Message, purchase.events) if message.kind == "payload"]:
+        yield Fact(2, f"A sealed message of {sent[-1].size:,} bytes, not yet opened")
+    if sale and sale.envelope:
+        yield from _unlocked(purchase, sale, 4)
+    if sale and sale.stage == "released" and sale.response.fee:
+        proof = "A signed voucher" if sale.settlement == "channel" else "The chain shows the payment"
+        yield Fact(6, f"{proof}: {money(sale.response.fee)}")
+
+
+def _unlocked(purchase: Purchase, deal: Deal, step: int) -> Iterator[Fact]:
+    """What a party gets by using the secret in its own record on the envelope in its own record."""
+    settlement = purchase.settlement
+    try:
+        body = Body.decode(settlement.cipher.decrypt(deal.envelope, settlement.key(deal, deal.secret), deal.id))
+    except PeerError:
+        return
+    yield Fact(step, "The secret s, and so the key κ" if settlement.locked else "The key κ", "key")
+    yield Fact(step, f"The {body.kind}: “{body.text or count(len(body.dids), 'agent')}”", "answer")
+
+
+def _of_public(purchase: Purchase) -> Iterator[Fact]:
+    contracts, record = purchase.proxy.contracts, purchase.record
+    parties = f"{purchase.proxy.name} asked {purchase.service.name}"
+    if record.request_proof and (
+        channel := contracts.channel_states.by_id.get(split_request_proof(record.request_proof)[0])
+    ):
+        yield Fact(1, f"{purchase.proxy.name} has a channel to {purchase.service.name}")
+        yield Fact(1, f"Its deposit: {money(channel.deposit)}")
+    if request := contracts.exchanges.get(contracts.ledger.address, "RequestCommitted", record.id):
+        yield Fact(1, parties)
+        yield Fact(1, f"The payload's hash: {words(request['requestHash'])}")
+    if response := contracts.exchanges.get(contracts.ledger.address, "ResponseCommitted", record.id):
+        yield Fact(4, f"The envelope's hash: {words(response['envelopeHash'])}")
+        lock = ", and a lock: the hash of s" if purchase.settlement.locked and response["fee"] else ""
+        yield Fact(4, f"The fee: {money(response['fee'])}{lock}")
+        if contracts.exchanges.get(response["condition"], "Fulfilled", record.id):
+            yield Fact(5, "The fee is in escrow" if purchase.settlement.locked else "The fee was paid")
+        if contracts.exchanges.get(response["condition"], "Claimed", record.id):
+            yield Fact(7, "The secret s, which opens nothing without the salt")
+
+
+def _lines(fact: Fact) -> list[str]:
+    return wrapped(abridged(fact.text), _CARD - 22, 11, most=4)
+
+
+def _height(fact: Fact) -> int:
+    return _LINE * len(_lines(fact)) + 7
+
+
+def _draw_card(
+    canvas: Canvas, x: float, height: float, heading: tuple[str, str, str], held: list[Fact], latest: int
+) -> None:
+    name, role, colour = heading
+    canvas.box(x, 3, _CARD, height, PANEL, 6)
+    canvas.tinted(x, 3, _CARD, 28, colour)
+    canvas.text(x + 10, 17, fitted(name, _CARD - 46, 13, bold=True), 13, bold=True)
+    canvas.text(x + _CARD - 10, 17, role, 11, MUTED, "end")
+    left = x + 6
+    for secret, width in zip(_SECRETS, (74, 66, 46), strict=True):
+        has = any(fact.reveals == secret for fact in held)
+        canvas.box(left, 39, width, 19, INK if has else PANEL, 9, stroke=INK if has else RULE)
+        canvas.text(left + width / 2, 48.5, f"{'✓' if has else '✕'} {secret}", 10.5, PAPER if has else MUTED, "middle")
+        left += width + 3
+    y = float(_TOP)
+    for fact in held:
+        if fact.step == latest:
+            canvas.box(x + 4, y - 2, _CARD - 8, _height(fact) - 3, colour, 3, fill_opacity=0.2)
+            canvas.box(x + 4, y - 2, 3, _height(fact) - 3, colour, 1)
+        for at, line in enumerate(_lines(fact)):
+            canvas.text(x + 12, y + 7.5 + at * _LINE, line, 11)
+        y += _height(fact)
+    if not held:
+        canvas.text(x + 12, y + 7.5, "Nothing of this exchange", 11, MUTED)

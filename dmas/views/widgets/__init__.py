@@ -1,0 +1,1 @@
+"""The live views. Each drives real agents, and redraws from their events."""

@@ -1,0 +1,48 @@
+"""Runs notebooks. As a script, it stores their outputs in place: `python tests/course/execute.py NOTEBOOK...`."""
+
+import re
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nbformat
+import papermill
+
+NOTEBOOKS = Path(__file__).resolve().parents[2] / "notebooks"
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def answers_in(cell):
+    """The code that a markdown cell keeps folded away."""
+    folded = re.findall(r"<details>.*?</details>", cell.source, re.DOTALL) if cell.cell_type == "markdown" else []
+    return [code for block in folded for code in re.findall(r"```python\n(.*?)```", block, re.DOTALL)]
+
+
+def with_answers(notebook):
+    """Each folded answer becomes a cell, where it stands."""
+    cells = [[cell, *map(nbformat.v4.new_code_cell, answers_in(cell))] for cell in notebook.cells]
+    return nbformat.from_dict({**notebook, "cells": [cell for group in cells for cell in group]})
+
+
+def execute(notebook, **parameters):
+    """Run it with papermill in a fresh kernel. A cell that raises fails it."""
+    with TemporaryDirectory() as folder:
+        nbformat.write(notebook, path := Path(folder) / "notebook.ipynb")
+        return papermill.execute_notebook(path, None, parameters, cwd=NOTEBOOKS, progress_bar=False)
+
+
+def store(path):
+    """Keep outputs only. A widget has no state in a file, so its plain picture is left to stand for it."""
+    notebook = nbformat.read(path, as_version=4)
+    for cell, ran in zip(notebook.cells, execute(notebook).cells, strict=True):
+        if cell.cell_type == "code":
+            cell.outputs, cell.execution_count = ran.outputs, ran.execution_count
+            for output in cell.outputs:
+                output.get("data", {}).pop(WIDGET, None)
+    notebook.metadata.pop("widgets", None)
+    nbformat.write(notebook, path)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        store(name)

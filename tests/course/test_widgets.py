@@ -1,0 +1,170 @@
+import asyncio
+
+import pytest
+
+import dmas
+from dmas import views
+from dmas.protocol.events import Transaction
+from dmas.views.progress import Progress
+from tests.course.worlds import BREADTH_FIRST, DEPTH_FIRST
+
+
+async def click(widget, *buttons):
+    for button in buttons:
+        button.click()
+    await widget.idle()
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def asked(lane):
+    return [event.service.name for event in Progress.of(lane.events).ended]
+
+
+@pytest.fixture
+async def explorer(world, alice, hotels):
+    return await views.explorer(world, alice, "a bed", start=hotels, pause=0)
+
+
+async def test_the_explorer_opens_on_both_searches_and_replays_them(explorer):
+    assert [asked(lane) for lane in explorer.lanes] == [DEPTH_FIRST, BREADTH_FIRST]
+    assert "4 answers" in explorer.sides[0].status.value
+    explorer.replay.value = 3
+    await until(lambda: "3 exchanges" in explorer.sides[0].status.value)
+    assert "0 answers" in explorer.sides[0].status.value
+    assert "a bed at the hostel" in explorer.sides[1].replies.value
+
+
+async def test_step_makes_one_visit_and_stop_ends_the_search(explorer):
+    for steps in (1, 2):
+        explorer.step.click()
+        await until(lambda steps=steps: all(len(asked(lane)) == steps for lane in explorer.lanes))
+    await click(explorer, explorer.stop)
+    assert [asked(lane) for lane in explorer.lanes] == [["top", "far"]] * 2
+    assert [Progress.of(lane.events).reason for lane in explorer.lanes] == ["stopped"] * 2
+
+
+async def test_run_goes_on_from_a_step(explorer):
+    explorer.step.click()
+    await until(lambda: len(asked(explorer.lanes[0])) == 1)
+    first = explorer.lanes[0]
+    await click(explorer, explorer.run)
+    assert explorer.lanes[0] is first
+    assert asked(first) == DEPTH_FIRST
+
+
+async def test_a_double_click_searches_once_and_obeys_tau(world, explorer):
+    explorer.limits["answers"].value, before = 1, len(world.events)
+    await click(explorer, explorer.run, explorer.run)
+    assert [asked(lane) for lane in explorer.lanes] == [DEPTH_FIRST[:4], BREADTH_FIRST[:3]]
+    assert sum(isinstance(event, dmas.events.SearchStarted) for event in world.events[before:]) == 2
+
+
+async def test_all_of_tau_and_the_budget(explorer):
+    explorer.limits["answers"].value, explorer.limits["exchanges"].value = 1, 5
+    explorer.joined.index, explorer.budget.value = 1, "1"
+    await click(explorer, explorer.run)
+    assert asked(explorer.lanes[0]) == DEPTH_FIRST[:5]
+    assert "BudgetExceeded" in explorer.sides[0].replies.value
+
+
+async def test_the_search_goes_round_agents_that_are_off_or_revoked(world, explorer):
+    explorer.agent.value = world["near"].did
+    await click(explorer, explorer.switch)
+    explorer.agent.value = world["hostel"].did
+    await click(explorer, explorer.revoke, explorer.revoke)
+    assert explorer.notice.value == ""
+    await click(explorer, explorer.run)
+    ended = [(event.service.name, event.outcome) for event in Progress.of(explorer.lanes[0].events).ended]
+    assert ended == [("top", "referral"), ("far", "referral"), ("near", "failed"), ("tent", "answer")]
+
+
+@pytest.mark.parametrize("typed", ["lots", "-1", "nan", "1e999999999", "0.0000000001"])
+async def test_a_bad_budget_is_shown_in_place_and_loses_nothing(world, alice, shout, typed):
+    explorer = await views.explorer(world, alice, "hi", start=[shout])
+    explorer.budget.value = typed
+    await click(explorer, explorer.run)
+    assert "the budget is a number of gwei" in explorer.notice.value
+    assert asked(explorer.lanes[0]) == ["shout"]
+
+
+async def test_a_strategy_that_raises_and_a_closed_world_are_shown_in_place(world, alice, shout):
+    async def broken(search):
+        raise ZeroDivisionError("oops")
+
+    explorer = await views.explorer(world, alice, "hi", start=[shout], strategies={"mine": broken}, pause=0)
+    explorer.sides[0].strategy.value = "mine"
+    await click(explorer, explorer.run)
+    assert "ZeroDivisionError" in explorer.notice.value
+    await world.close()
+    await click(explorer, explorer.run)
+    assert "is closed" in explorer.notice.value
+
+
+CAUGHT = {2: "Tampered", 3: "Tampered", 4: "Tampered", 5: "ConditionUnmet", 7: "Tampered"}
+
+
+@pytest.mark.parametrize("settlement", ["paper", "escrow", "channel"])
+async def test_the_stepper_tries_every_trick_and_then_finishes_honestly(world, shout, settlement):
+    stepper = await views.stepper(world, shout, "hello")
+    stepper.settlement.value = settlement
+    await stepper.idle()
+    verdicts = {}
+    for step in range(1, 8):
+        stepper.tamper.value = True
+        await click(stepper, stepper.next)
+        verdicts[step] = stepper.notice.value
+        assert stepper.walk.done == step - 1
+        await click(stepper, stepper.next, stepper.next)
+        assert (stepper.walk.done, stepper.notice.value) == (step, "")
+    assert all("Caught" in verdicts[step] and CAUGHT.get(step, "") in verdicts[step] for step in (1, *CAUGHT))
+    assert ("made 1,000 wei" if settlement == "paper" else "made 0 wei") in verdicts[6]
+    assert ("Not caught" in verdicts[6]) == (settlement == "paper")
+    assert "HELLO" in stepper.diagram.value
+    sent = [event for event in stepper.walk.purchase.events if isinstance(event, Transaction)]
+    assert len(sent) == (0 if settlement == "channel" else 3)
+    assert (await world.settle()).withdrawn["shout"] == 1_000
+
+
+async def test_restarting_after_paying_loses_nothing_and_leaves_the_channel_usable(world, shout):
+    stepper = await views.stepper(world, shout, "one", settlement="channel")
+    for _ in range(5):
+        await click(stepper, stepper.next)
+    await click(stepper, stepper.restart)
+    stepper.text.value = "two"
+    for _ in range(7):
+        await click(stepper, stepper.next)
+    assert "TWO" in stepper.diagram.value
+    assert [reply.text for reply in world["buyer"].recovered] == ["ONE"]
+
+
+async def test_the_browser_searches_registers_once_and_revokes(world, alice, shout):
+    browser = await views.registry(world)
+    browser.search.value = "SHOUTS"
+    await browser.idle()
+    assert [did for _, did in browser.found.options] == [shout.did]
+    assert "keyAgreement" in browser.details.value
+
+    browser.name.value, browser.answer.value, browser.fee.value = "owl", "hoot", "0.5"
+    await click(browser, browser.register, browser.register)
+    await click(browser, browser.register)
+    assert "already has an agent" in browser.notice.value
+    assert [profile.name for profile in await world.registered()] == ["alice", "owl", "shout"]
+    reply = await alice.ask(browser.found.value, "who?")
+    assert (reply.text, reply.exchange.fee) == ("hoot", 500_000_000)
+
+    await click(browser, browser.revoke, browser.revoke)
+    assert world["owl"].profile.revoked
+    assert browser.revoke.disabled
+    assert "deactivated" in browser.details.value
+
+
+async def test_the_browser_names_a_bad_form(world):
+    browser = await views.registry(world)
+    await click(browser, browser.register)
+    assert "name is text" in browser.notice.value
+    assert await world.registered() == []

@@ -1,0 +1,22 @@
+IMAGE, MATH = "<img src=x onerror=alert(1)>", "$x$"
+HOSTILE = [IMAGE, MATH]
+
+GUIDES = {"near": ["inn", "flat"], "far": ["near", "tent"], "top": ["far", "hostel"]}
+DEPTH_FIRST = ["top", "far", "near", "inn", "flat", "tent", "hostel"]
+BREADTH_FIRST = ["top", "far", "hostel", "near", "tent", "inn", "flat"]
+
+
+async def add_hotels(world):
+    """Four levels, and a cycle from `near` back to `top`. Gives the start."""
+    for name in ("inn", "flat", "tent", "hostel"):
+        await world.add_service(name, lambda request, name=name: f"a bed at the {name}", fee=10**9)
+    for name, listed in GUIDES.items():
+        await world.add_router(name, [world[child] for child in listed], selector=lambda text, agents: agents)
+    await world["near"].update(children=[world["inn"], world["flat"], world["top"]])
+    return [world["top"]]
+
+
+async def add_hostile(world):
+    """A router and a service whose names, descriptions and answers are markup."""
+    seller = await world.add_service(IMAGE, lambda request: f"{IMAGE} {MATH}", description=f"{MATH} {IMAGE}", fee=1_000)
+    return await world.add_router(MATH, [seller], selector=lambda text, agents: agents, description=IMAGE), seller

@@ -276,7 +276,8 @@ class World:
         self.closed = True
         try:
             await asyncio.gather(*(proxy.drain() for proxy in self.proxies))
-            await asyncio.gather(*(service.drain() for service in self.services))
+            awaited = not (settle and isinstance(self.transport, MemoryTransport))  # or else every buyer has just left
+            await asyncio.gather(*(service.drain(finish_work=awaited) for service in self.services))
             if not settle:
                 await asyncio.gather(*(service.linger() for service in self.services))
             await self._upkeep.finish()
@@ -337,7 +338,7 @@ class World:
             await asyncio.sleep(_UPKEEP_SECONDS)
             for agent in self.agents:
                 if agent.has_dealt and not agent.tending.locked():
-                    self._upkeep.start(agent.tend())
+                    self._upkeep.start(_tend_unattended(agent))
 
     async def _await_remote_closes(self) -> None:
         """Give service agents in other processes a moment to answer a notice, which spares us the notice period."""
@@ -349,6 +350,13 @@ class World:
             for channel in self.contracts.channel_states.live(proxy.address)
         ):
             await asyncio.sleep(0.2)
+
+
+async def _tend_unattended(agent: Agent) -> None:
+    try:
+        await agent.tend()
+    except Exception:  # nobody awaits this, and a bug in a user's part must not pass in silence
+        log.exception("The upkeep of %s failed", agent.name)
 
 
 async def _tend(agents: Sequence[Agent]) -> list[DmasError]:

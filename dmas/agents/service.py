@@ -140,9 +140,9 @@ class ServiceAgent(Agent):
             scope.emit(events.StepDone, number=6)
         return ENCRYPTED.seal(Release(secret=sale.secret, waited=scope.waited).encode(), sale.key, "key", exchange)
 
-    async def drain(self) -> None:
+    async def drain(self, *, finish_work: bool = True) -> None:
         self._draining = True
-        await self.tasks.finish(self.limits.handler_timeout if self._responding else self.limits.patience)
+        await self.tasks.finish(self.limits.handler_timeout + self.limits.patience if finish_work else 0)
 
     async def linger(self) -> None:
         """After `drain`: proxy agents elsewhere that have only just got their notices are about to pay and be back."""

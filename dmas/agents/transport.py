@@ -33,7 +33,8 @@ class MemoryTransport:
 
     async def send(self, endpoint: str, route: Route, message: bytes) -> bytes:
         if endpoint not in self._receivers:
-            raise Unreachable(f"nobody in this process listens at {endpoint[:80]!r}")
+            hint = '; to reach other processes, use World.create(transport="http")' if "://" in endpoint else ""
+            raise Unreachable(f"nobody in this process listens at {endpoint[:80]!r}{hint}")
         return await self._receivers[endpoint](route, message)
 
     async def close(self) -> None:

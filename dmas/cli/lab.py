@@ -28,7 +28,8 @@ def lab(
     """
     options = context.args
     if folder and folder.startswith("-"):
-        folder, options = None, [folder, *options]
+        options.insert(0, folder)
+        folder = None
     root = Path(folder).resolve() if folder else paths.ROOT if paths.IN_CHECKOUT else Path("dmas-course").resolve()
     if root != paths.ROOT:
         cli.note(f"Copied {copy_course(root)} new files to {root}")

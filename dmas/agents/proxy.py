@@ -199,12 +199,14 @@ class ProxyAgent(Agent):
     async def _first_select(
         self, text: str, start: Iterable[AgentRef] | None, selector: Selector | None
     ) -> Sequence[AgentRef]:
-        if self.settlement.cipher.private:  # the centralized baseline never looks at the chain
-            await self.chain.watcher.sync(max_age=0 if start is None else 1)
         if start is None:
+            if self.settlement.cipher.private:  # the centralized baseline never looks at the chain
+                await self.chain.watcher.sync()
             return await select(selector or self._selector, text, entry_points(self.directory.services()))
         agents = [start] if isinstance(start, str) or not isinstance(start, Iterable) else list(start)
         if selector is None:
+            if not all(self.directory.lookup(did_of(agent)) for agent in agents):  # it may have only just registered
+                await self.chain.watcher.sync()
             return agents
         return await select(selector, text, [await self.directory.resolve(agent) for agent in agents])
 

@@ -240,6 +240,11 @@ class Purchase:
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]], error: type[Exception], seconds: float) -> T:
         deadline = self.proxy.clock.now() + seconds
+        try:
+            return await attempt()  # nearly always enough, and quicker than setting up the retries
+        except error:
+            if self.proxy.clock.now() >= deadline:
+                raise
         async for trial in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(error),
             wait=tenacity.wait_exponential(0.05, max=1),

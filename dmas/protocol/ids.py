@@ -4,11 +4,10 @@ import re
 from functools import lru_cache
 from typing import Protocol
 
-from eth_abi import abi as eth_abi
 from eth_hash.auto import keccak as keccak
 from eth_utils.address import to_checksum_address
 
-from dmas.protocol.errors import MalformedDid
+from dmas.protocol.errors import MalformedDid, MalformedMessage
 
 DEVELOPMENT_CHAIN_ID = 31337
 NO_CONDITION = "0x" + "00" * 20
@@ -67,5 +66,18 @@ def address_of(did: str, chain_id: int) -> str:
 
 def exchange_id(chain_id: int, ledger: str, proxy: str, service: str, request_hash: bytes) -> bytes:
     """The same value as `ExchangeLedger.exchangeId`."""
-    types = ["uint256", "address", "address", "address", "bytes32"]
-    return keccak(eth_abi.encode(types, [chain_id, ledger, proxy, service, request_hash]))
+    return keccak(words(chain_id, ledger, proxy, service, request_hash))
+
+
+def words(*values: object) -> bytes:
+    """Solidity's `abi.encode` of numbers, addresses and 32-byte values. A general encoder takes ten times as long."""
+    return b"".join(map(_word, values))
+
+
+def _word(value: object) -> bytes:
+    number = int(value, 16) if isinstance(value, str) else value
+    if isinstance(number, int) and 0 <= number < 2**256:
+        return number.to_bytes(32)
+    if isinstance(value, bytes) and len(value) == 32:
+        return value
+    raise MalformedMessage("a field that is hashed or signed does not fit one 32-byte word")

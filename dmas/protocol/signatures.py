@@ -7,11 +7,10 @@ general encoder, which matters in a channel; the tests compare the result with e
 from dataclasses import dataclass
 from functools import cached_property
 
-from eth_abi import abi as eth_abi
 from eth_keys.datatypes import PrivateKey, Signature
 from eth_keys.exceptions import BadSignature, ValidationError
 
-from dmas.protocol.ids import checksum, hex_of, keccak
+from dmas.protocol.ids import checksum, hex_of, keccak, words
 
 
 @dataclass(frozen=True)
@@ -21,14 +20,12 @@ class Struct:
     declaration: str
 
     @cached_property
-    def _types(self) -> list[str]:
-        fields = self.declaration[self.declaration.index("(") + 1 : -1].split(",")
-        return [field.split()[0] for field in fields]
+    def _type_hash(self) -> bytes:
+        return keccak(self.declaration.encode())
 
     def hash(self, *values: object) -> bytes:
         """EIP-712's hashStruct. Pass a string as its keccak."""
-        types = ["bytes32" if kind == "string" else kind for kind in self._types]
-        return keccak(keccak(self.declaration.encode()) + eth_abi.encode(types, values))
+        return keccak(self._type_hash + words(*values))
 
 
 _DOMAIN = Struct("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dmas.chain.indexes import ChannelState
 from dmas.protocol import signatures
 from dmas.protocol.capability import Profile
-from dmas.protocol.errors import ConditionUnmet, KeyWithheld, MalformedMessage, Tampered
+from dmas.protocol.errors import ConditionUnmet, KeyWithheld, MalformedMessage, Reverted, Tampered
 from dmas.protocol.ids import keccak
 from dmas.protocol.messages import Commitment, Notice
 from dmas.settlement.channel.deposits import Deposits, Line
@@ -79,7 +79,14 @@ class ChannelBuyer(Buyer):
         return self._state(deal).closed and self.published(deal) is None
 
     async def rate(self, deal: Deal, stars: int) -> None:
-        await self.contracts.reputation.send(self.identity.account, "rateChannel", self._state(deal).id, stars)
+        try:
+            await self.contracts.reputation.send(self.identity.account, "rateChannel", self._state(deal).id, stars)
+        except Reverted as revert:
+            if revert.error != "NoUnratedRedemption":
+                raise
+            rule = "a channel is rated once for each redemption that paid the service agent"
+            advice = "wait for the next one (Limits.redeem_every), or call world.settle()"
+            raise Reverted(f"{revert.error}: {rule}; {advice}", revert.error, revert.values) from None
 
     async def tend(self, leaving: bool) -> None:
         await self._deposits.tend(leaving)

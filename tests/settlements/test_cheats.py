@@ -1,0 +1,68 @@
+"""Every cheat in every settlement: what stops it, who loses what, and what can be proven."""
+
+import pytest
+
+from dmas import errors
+from dmas.testing import cheats
+
+FEE = 1_000
+BOTH = ("request", "response")
+PAID, REFUNDED = (*BOTH, "paid"), (*BOTH, "refunded")
+
+# attack: {settlements: (error, handler runs, answers read, wei paid, the victim's loss, proven)}
+EXPECTED = {
+    "withhold the key": {
+        "paper": ("KeyWithheld", 1, 0, FEE, FEE, PAID),
+        "escrow channel": ("KeyWithheld", 1, 0, 0, 0, REFUNDED),
+    },
+    "collect silently": {
+        "paper": ("KeyWithheld", 1, 0, FEE, FEE, PAID),
+        "escrow channel": ("KeyWithheld", 1, 1, FEE, 0, PAID),
+    },
+    "release a wrong key": {
+        "paper": ("Tampered", 1, 0, FEE, FEE, PAID),
+        "escrow channel": ("Tampered", 1, 0, 0, 0, REFUNDED),
+    },
+    "commit garbage": {"paper escrow channel": ("Tampered", 1, 0, FEE, FEE, (*PAID, "garbage"))},
+    "overcharge": {"paper escrow channel": ("Overcharged", 1, 0, 0, 0, (*BOTH, "overcharge"))},
+    "deny the response": {
+        "paper escrow": ("NotCommitted", 1, 0, 0, 0, ("request",)),
+        "channel": ("Tampered", 1, 0, 0, 0, ("request",)),
+    },
+    "inflate a voucher": {"channel": ("WrongSigner", 1, 1, FEE, 0, PAID)},
+    "deny the request": {"paper escrow channel": ("NotCommitted", 0, 0, 0, 0, ())},
+    "walk away": {"paper escrow channel": (None, 1, 0, 0, FEE, BOTH)},
+    "take without paying": {"paper escrow channel": ("ConditionUnmet", 1, 0, 0, FEE, BOTH)},
+    "replay a voucher": {"channel": ("ConditionUnmet", 2, 1, FEE, FEE, BOTH)},
+    "race a refund": {"escrow": ("WindowOpen", 1, 1, FEE, 0, PAID)},
+    "close on a stale state": {"channel": ("NoticeRunning", 1, 1, FEE, 0, PAID)},
+    "outwait a sleeping SA": {"escrow channel": (None, 1, 1, 0, FEE, REFUNDED)},
+}
+
+
+@pytest.mark.parametrize("attack", cheats.ATTACKS)
+async def test_attack(world, kit, attack):
+    expected = {mode: row for modes, row in EXPECTED[attack].items() for mode in modes.split()}
+    assert tuple(expected) == cheats.ATTACKS[attack]
+    for mode, row in expected.items():
+        ended = await cheats.play(world, attack, mode, fee=FEE)
+        assert (ended.error, ended.worked, ended.read, ended.paid, ended.loss, ended.proven) == row, mode
+        assert ended.earned == ended.paid
+        assert await kit.held(world) == 0
+
+
+async def test_an_unknown_or_impossible_attack_is_named(world):
+    with pytest.raises(errors.InputError, match="choose from withhold the key"):
+        await cheats.play(world, "bribe the miner", "paper")
+    with pytest.raises(errors.InputError, match="can be tried in escrow, not in 'paper'"):
+        await cheats.play(world, "race a refund", "paper")
+    assert world.agents == []
+
+
+async def test_a_move_says_which_settlement_it_needs(alice, shout):
+    reply = await alice.ask(shout, "hello")
+    for move in (cheats.race_refund, cheats.replay_voucher, cheats.close_on_stale_state):
+        with pytest.raises(errors.InputError, match="not by 'paper'"):
+            await move(alice, reply)
+    with pytest.raises(errors.InputError, match="through a channel"):
+        await cheats.inflate_voucher(shout, reply)

@@ -1,0 +1,102 @@
+"""Claims, refunds, redeeming and closing go on after an agent's process has ended without warning."""
+
+import pytest
+
+import dmas
+from dmas import errors
+from dmas.testing import cheats
+
+
+@pytest.fixture
+async def restart(tmp_path):
+    """Gives a new world on the same chain and state. The one before it gets no chance to settle."""
+    worlds = []
+
+    async def restart(**options):
+        if not worlds:
+            worlds.append(await dmas.World.create(state=tmp_path, **options))
+            return worlds[0]
+        old = worlds[-1]
+        agents, old.agents = old.agents, []
+        await old.close()
+        for agent in agents:
+            agent.journal.close()
+        worlds.append(await dmas.World.create(old.chain.node, deployment=old.deployment, state=tmp_path, **options))
+        return worlds[-1]
+
+    yield restart
+    await worlds[-1].close()
+
+
+@pytest.fixture(params=["escrow", "channel"])
+def mode(request):
+    return request.param
+
+
+async def test_a_service_agent_collects_what_it_earned_before(restart, kit, mode):
+    world = await restart(settlement=mode)
+    await (await world.add_proxy("alice")).ask(await world.add_service("shout", kit.handler, fee=1_000), "hi")
+
+    world = await restart()
+    shout = await world.add_service("shout", kit.handler, fee=1_000)
+    assert (await shout.owed(), await shout.tend()) == (0, [])
+    await world.chain.skip(int(world.limits.redeem_every) + 1)
+    await kit.until(shout.owed)
+    assert await shout.owed() == 1_000
+
+
+async def test_a_proxy_agent_gets_its_money_back_from_an_agent_that_is_gone(restart, kit, mode):
+    world = await restart(settlement=mode, limits=kit.hasty)
+    mallory = await world.add_service("mallory", kit.handler, fee=1_000, settlements=cheats.WITHHOLD_KEY)
+    with pytest.raises(errors.KeyWithheld):
+        await (await world.add_proxy("alice")).ask(mallory, "hi")
+    schema = world.contracts.directory.records[mallory.address].schema
+    await world.contracts.registry.send(mallory.account, "update", mallory.address, schema, b"not a schema")
+    at_stake = await kit.held(world)
+
+    world = await restart(limits=kit.hasty)
+    alice = await world.add_proxy("alice")
+    for _ in ("the expiry", "the notice period"):
+        await world.chain.skip(602)
+        assert await alice.tend() == []
+    assert (await alice.owed(), alice.unfinished) == (at_stake, {})
+
+
+async def test_a_proxy_agent_reads_the_secret_that_was_published_while_it_was_away(restart, kit, mode):
+    world = await restart(settlement=mode, limits=kit.hasty)
+    mallory = await world.add_service("mallory", kit.handler, fee=1_000, settlements=cheats.COLLECT_SILENTLY)
+    await (alice := await world.add_proxy("alice")).tending.acquire()  # no upkeep until the restart
+    with pytest.raises(errors.KeyWithheld):
+        await alice.ask(mallory, "hi")
+    await mallory.tend(leaving=True)
+
+    alice = await (await restart(limits=kit.hasty)).add_proxy("alice")
+    assert [reply.text for reply in alice.recovered] == ["HI"]
+
+
+async def test_a_channel_carries_on_from_its_outstanding_voucher(restart, kit):
+    world = await restart(settlement="channel")
+    shout, alice = await world.add_service("shout", kit.handler, fee=1_000), await world.add_proxy("alice")
+    await alice.ask(shout, "one")
+    purchase = await cheats.walk_away(alice, shout, "two")
+    await alice.tending.acquire()
+    await purchase.fulfil()
+    await shout.release_key(purchase.key_request())  # and the secret never arrives
+
+    world = await restart(settlement="channel")
+    shout, alice = await world.add_service("shout", kit.handler, fee=1_000), await world.add_proxy("alice")
+    assert (await alice.ask(shout, "three")).text == "THREE"
+    assert [reply.text for reply in alice.recovered] == ["TWO"]
+    assert len(kit.channels(alice)) == 1
+    assert (await world.settle()).withdrawn["shout"] == 3_000
+
+
+async def test_a_channel_whose_journal_is_lost_is_left(restart, kit):
+    world = await restart(settlement="channel")
+    await (await world.add_proxy("alice")).ask(await world.add_service("shout", kit.handler, fee=1_000), "hi")
+
+    world = await restart()
+    await world.add_service("shout", kit.handler, fee=1_000)
+    [channel] = kit.channels(alice := await world.add_proxy("alice", journal=dmas.SqliteJournal()))
+    await kit.until(lambda: channel.closed)
+    assert await alice.owed() == channel.deposit - 1_000

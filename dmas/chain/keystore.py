@@ -10,6 +10,7 @@ from eth_account import Account
 from eth_account.hdaccount import key_from_seed, seed_from_mnemonic
 from eth_account.signers.local import LocalAccount
 from pydantic import Field
+from pydantic_core import from_json  # unlike json.loads, it limits the depth of nesting
 
 from dmas.chain.identity import Identity, KeyKind
 from dmas.paths import read_file
@@ -68,7 +69,7 @@ def read_key(path: Path, password: str) -> bytes:
     """The private key in a version 3 keystore file."""
     text = read_file(path)
     try:
-        key = bytes(Account.decrypt(json.loads(text), password))
+        key = bytes(Account.decrypt(from_json(text), password))
     except Exception as error:  # the library checks nothing, so damage shows as any error at all
         if "MAC mismatch" in str(error):
             raise InputError(f"the password does not open {path}, or the file is damaged") from None

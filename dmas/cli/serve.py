@@ -5,6 +5,7 @@ import inspect
 import logging
 import ssl
 import traceback
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,7 @@ import typer
 import dmas
 from dmas.cli import common as cli
 from dmas.cli import network
+from dmas.cli.choices import ModelOption, SelectorOption
 from dmas.protocol import plugins
 from dmas.protocol.errors import InputError, Unreachable
 
@@ -31,6 +33,8 @@ def serve(
     settlement: Annotated[
         list[str] | None, typer.Option(help="One to accept. May be repeated. Default: paper, escrow and channel.")
     ] = None,
+    selector: SelectorOption = None,
+    model: ModelOption = None,
     host: network.HostOption = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free one.")] = 0,
     url: Annotated[str | None, typer.Option(help="The URL to publish. Default: from the host and the port.")] = None,
@@ -47,6 +51,7 @@ def serve(
 
     With no handler and no --agents, these are the 32 agents of the default world.
     """
+    from dmas.catalog import choices
     from dmas.catalog.populate import DEFAULT_AGENTS
     from dmas.catalog.rows import read_agents
 
@@ -58,36 +63,42 @@ def serve(
         raise InputError("--url needs the --port that it leads to")
     rows = [_row(handler, name, description, example, fee)] if handler else read_agents(agents or DEFAULT_AGENTS)
     transport, store = dmas.HttpTransport(host, port, url=url, tls=_tls(tls_cert, tls_key)), network.store(ipfs)
-    transport.status = "starting"
-    _start_log()
+    llm = choices.choose_model(model, selector)
+    routing = choices.choose_selector(selector, llm)(None)
 
     async def run() -> None:
-        await _require(store)
-        world = await dmas.World.create(
-            chain,
-            deployment=deployment,
-            confirmations=confirmations,
-            transport=transport,
-            store=store,
-            state=state,
-            password=cli.password(),
-            keep_events=0,
-        )
-        try:
-            stop = network.stop_signal()
+        async with AsyncExitStack() as cleanup:
+            if llm:
+                cleanup.push_async_callback(llm.close)
+            await _require(store)
+            world = await dmas.World.create(
+                chain,
+                deployment=deployment,
+                confirmations=confirmations,
+                transport=transport,
+                store=store,
+                state=state,
+                password=cli.password(),
+                keep_events=0,
+            )
+            cleanup.push_async_callback(world.close, settle=False)
             await network.ready_keys(world.chain, state, "services", [row.name for row in rows], keystore)
-            added = await dmas.add_agents(world, rows, settlements=settlement)
-            transport.status = "ok"
-            for agent in added.values():
-                cli.say(f"{agent.did}  {agent.name}{' (revoked)' if agent.profile.revoked else ''}")
-            cli.say(f"Serving {len(added)} agent{'s' * (len(added) != 1)} at {transport.url}. Ctrl-C stops it.")
-            await stop.wait()
-            cli.note("Finishing the open exchanges. A second signal stops at once.")
-        finally:
-            transport.status = "draining"
-            await world.close(settle=False)
+            _start_log()
+            transport.status, stop = "starting", network.stop_signal()
+            await dmas.add_agents(world, choices.played_by(llm, rows), selector=routing, settlements=settlement)
+            await _stay_open(world, transport, stop)
 
     asyncio.run(run())
+
+
+async def _stay_open(world: "dmas.World", transport: "dmas.HttpTransport", stop: asyncio.Event) -> None:
+    transport.status, count = "ok", len(world.services)
+    for agent in sorted(world.services, key=lambda agent: agent.name):
+        cli.say(f"{agent.did}  {agent.name}{' (revoked)' if agent.profile.revoked else ''}")
+    cli.say(f"Serving {count} agent{'' if count == 1 else 's'} at {transport.url}. Ctrl-C stops it.")
+    await stop.wait()
+    transport.status = "draining"
+    cli.note("Finishing the open exchanges. A second signal stops at once.")
 
 
 def _row(

@@ -107,7 +107,7 @@ async def _collect(world: "dmas.World", homes: "list[Home]", store: "Store | Non
 def _mention_loose_ends(world: "dmas.World") -> None:
     for proxy in world.proxies:
         for late in proxy.recovered:
-            cli.note(f"{proxy.name} finished an exchange with {late.agent}: {late.exchange.reply}")
+            cli.note(f"{proxy.name} finished an exchange with {late.agent}: {late}")
         if proxy.unfinished:
             cli.note(f"Paid exchanges of {proxy.name} that still wait for a key: {len(proxy.unfinished)}.")
         if channels := world.contracts.channel_states.live(proxy.address):

@@ -1,6 +1,25 @@
+import sys
+
 import pytest
 
 from dmas.chain.anvil import AnvilNode
+from tests.network.commands import Shell
+
+HANDLERS = '''
+import asyncio, logging, pathlib
+
+logging.basicConfig(level=logging.INFO)
+
+
+async def shout(request):
+    """Shouts any text back."""
+    if "fail" in request.text:
+        raise ValueError(f"hunter2 cannot do {request.text}")
+    while "slowly" in request.text and not pathlib.Path("go").exists():
+        print("working", flush=True)
+        await asyncio.sleep(0.1)
+    return request.text.upper()
+'''
 
 
 @pytest.fixture
@@ -8,3 +27,15 @@ async def anvil():
     node = await AnvilNode.start()
     yield node
     await node.close()
+
+
+@pytest.fixture
+async def shell(tmp_path, monkeypatch):
+    """In a folder that holds nothing but `handlers.py`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DMAS_PASSWORD", raising=False)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "handlers.py").write_text(HANDLERS)
+    shell = Shell(tmp_path)
+    yield shell
+    await shell.close()

@@ -1,4 +1,4 @@
-"""Real processes, SIGKILL and a restart: no double payment, no handler run twice, no paid answer lost, exact balances."""
+"""Real processes, SIGKILL and a restart: nothing is paid twice, done twice or lost, and balances are exact."""
 
 import asyncio
 import sys

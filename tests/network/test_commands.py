@@ -1,0 +1,221 @@
+"""`node`, `deploy`, `serve` and `withdraw` on a development chain."""
+
+import asyncio
+import json
+import re
+import sys
+from pathlib import Path
+
+import aiohttp
+import pytest
+import trustme
+
+import dmas
+from dmas import paths
+from dmas.chain.anvil import free_port
+from dmas.chain.rpc import Rpc
+from dmas.protocol.errors import DamagedFile, HandlerFailed, InputError, NodeUnreachable, Unreachable
+from tests.network.commands import call
+from tests.network.kubo import kubo
+
+pytestmark = [pytest.mark.needs("node"), pytest.mark.skipif(sys.platform == "win32", reason="needs SIGTERM")]
+
+ASK = "dmas ask --deployment deployment.json --state dmas-state"
+SERVE = "dmas serve handlers:shout --fee 1000"
+
+
+@pytest.fixture
+async def deployed(shell, anvil):
+    await call(f"dmas deploy --chain {anvil.url}")
+
+
+@pytest.fixture
+async def visitor(deployed):
+    async with await dmas.World.create(deployment="deployment.json", transport="http") as world:
+        yield world
+
+
+async def withdrawn(capsys, options="", status=0):
+    capsys.readouterr()
+    assert await call(f"dmas withdraw --json {options}") == status
+    return {name: int(wei) for name, wei in json.loads(capsys.readouterr().out)["withdrawn"].items()}
+
+
+async def profile(world, name):
+    [found] = [profile for profile in await world.registered() if profile.name == name]
+    return found
+
+
+async def test_the_commands_of_the_page_run_a_network_that_survives_a_restart(shell):
+    """They run as written, but for the node's port, which is one that is free."""
+    page = (paths.ROOT / "docs/network.md").read_text(encoding="utf-8").replace("8545", str(free_port()))
+    section = page.split("## On one machine")[1].split("\n## ")[0]
+    Path("shout.py").write_text(re.findall(r"```python\n(.*?)```", section, re.S)[0])
+    lines = "".join(re.findall(r"```sh\n(.*?)```", section, re.S)).splitlines()
+    dids = set()
+    for _ in range(2):
+        daemons, said = {}, {}
+        for line in lines:
+            if (command := line.split()[1]) in ("node", "serve"):
+                daemons[command] = await shell.daemon(line)
+            else:
+                said[command] = await shell.run(line)
+        assert "shout: SHOUT HELLO" in said["ask"] and "SHOUT HELLO" in said["audit"]
+        assert "shout: 1,000,000 wei" in said["withdraw"]
+        dids.add(re.search(r"did:ethr:\S+", await daemons["serve"].stop())[0])
+        await daemons["node"].stop()
+    assert "deployed already" in said["deploy"] and len(dids) == 1
+
+
+async def test_a_node_leaves_a_damaged_chain_untouched(shell):
+    Path("dmas-state").mkdir()
+    Path("dmas-state/chain.json").write_text('{"block":')
+    assert "chain.json" in await shell.run("dmas node --port 0", status=2)
+    assert Path("dmas-state/chain.json").read_text() == '{"block":'
+
+
+async def test_deploy_replaces_only_a_deployment_whose_chain_was_reset(deployed, anvil):
+    deploy, path = f"dmas deploy --chain {anvil.url}", Path("deployment.json")
+    first = dmas.Deployment.load(path)
+    with pytest.raises(InputError, match="holds another deployment"):
+        await call(f"{deploy} --escrow-window 5")
+    for text in (first.but(chain_id=5, rpc=None).encode(), b"my notes"):
+        path.write_bytes(text)
+        with pytest.raises(InputError, match=r"deployment\.json"):
+            await call(deploy)
+        assert path.read_bytes() == text
+    first.save(path)
+    await Rpc(anvil)("anvil_reset")
+    await call(f"{deploy} --escrow-window 5")
+    async with await dmas.World.create(deployment=path) as world:
+        assert world.deployment.ledger != first.ledger and world.contracts.escrow_window == 5
+
+
+@pytest.mark.parametrize("command", ["serve", "withdraw"])
+@pytest.mark.parametrize(
+    ("change", "named"), [({"chain_id": 5}, "for chain 5"), ({"escrow": "0x" + "11" * 20}, "no code for Escrow")]
+)
+async def test_a_wrong_chain_or_missing_code_is_named_before_anything_is_sent(deployed, anvil, command, change, named):
+    dmas.Deployment.load("deployment.json").but(**change).save("deployment.json")
+    before = await Rpc(anvil)("eth_blockNumber")
+    with pytest.raises(InputError, match=named):
+        await call(f"dmas {command}")
+    assert await Rpc(anvil)("eth_blockNumber") == before and not Path("dmas-state").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("serve", "cannot read deployment.json"),
+        ("serve nowhere:shout", "cannot import"),
+        ("serve string:digits", "not a function"),
+        ("serve agents.csv", "--agents agents.csv"),
+        ("serve string:capwords --agents agents.csv", "not both"),
+        ("serve --fee 0", "for one handler"),
+        ("serve --host 0.0.0.0", "give the URL"),
+        ("serve --url https://agent.invalid", "needs the --port"),
+        ("serve --tls-cert handlers.py", "cannot be used for TLS"),
+        ("serve --tls-key handlers.py", "needs --tls-cert"),
+        ("deploy --chain embedded", "dmas node"),
+        ("deploy --chain http:// --out missing/deployment.json", "cannot write"),
+    ],
+)
+async def test_bad_input_is_named(shell, line, named):
+    with pytest.raises(InputError, match=named):
+        await call(f"dmas {line}")
+
+
+async def test_a_node_that_has_stopped_is_named(deployed, anvil):
+    await anvil.server.stop()
+    with pytest.raises(NodeUnreachable, match="is it running"):
+        await call("dmas withdraw")
+
+
+async def test_serve_drains_on_sigterm_and_logs_no_text(shell, visitor):
+    server = await shell.daemon(SERVE)
+    shout, alice = await profile(visitor, "shout"), await visitor.add_proxy("alice")
+    assert shout.capability.description == "Shouts any text back."
+    with pytest.raises(HandlerFailed):
+        await alice.ask(shout, "fail at my secret plan")
+
+    running = asyncio.create_task(alice.ask(shout, "my secret plan, slowly"))
+    await server.saying("working")
+    server.process.terminate()
+    await server.saying("Finishing")
+    async with aiohttp.request("GET", shout.capability.endpoint.split("/v1/")[0] + "/health") as health:
+        assert (health.status, (await health.json())["status"]) == (503, "draining")
+    with pytest.raises(Unreachable, match="shutting down"):
+        await alice.ask(shout, "too late")
+    Path("go").touch()
+    assert (await running).text == "MY SECRET PLAN, SLOWLY"
+
+    log = await server.ending()
+    assert re.search(r"handler of shout failed: ValueError at \S*handlers.py:\d+", log) and "for 1000 wei" in log
+    assert "secret plan" not in log.lower() and "hunter2" not in log
+
+
+async def test_serve_updates_a_catalogue_and_keeps_its_dids(shell, visitor):
+    dids = set()
+    for fee in (10, 20):
+        Path("agents.csv").write_text(
+            f"name,router,description,fee\ndesk,,Help desk,\nhours,desk,Opening hours,{fee}\n"
+        )
+        server = await shell.daemon("dmas serve --agents agents.csv")
+        dids.add((await profile(visitor, "hours")).did)
+        found = await (await visitor.add_proxy("alice")).discover("opening hours")
+        assert ([answer.text for answer in found.answers], found.spent) == (["Opening hours"], fee)
+        await server.stop()
+    assert len(dids) == 1
+
+
+@pytest.mark.needs("ipfs")
+async def test_the_default_world_over_tls_and_ipfs(shell, deployed):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path("ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("server.pem")
+    async with kubo() as ipfs:
+        server = await shell.daemon(f"dmas serve --tls-cert server.pem --ipfs {ipfs}")
+        assert "Serving 32 agents at https://" in server.output
+        ask = f"{ASK} 'Convert 100 Fahrenheit to Celsius' --ipfs {ipfs}"
+        assert "37.7" in await shell.run(ask, SSL_CERT_FILE="ca.pem")
+        assert not list(Path("dmas-state").glob("services/*/envelopes"))
+        await server.stop()
+
+
+async def test_withdraw_collects_from_every_settlement_after_the_server_was_killed(shell, visitor, capsys):
+    server = await shell.daemon(SERVE)
+    for settlement in ("paper", "escrow", "channel"):
+        assert await call(f"{ASK} 'shout hello' --settlement {settlement} --name {settlement}") == 0
+    entries = await visitor.registered()
+
+    assert await withdrawn(capsys, "--name shout") == {"shout": 1_000}  # the rest is not credited yet
+    server.process.kill()
+    await server.process.wait()
+    assert await withdrawn(capsys) == {"shout": 2_000, "channel": 1_000 * (visitor.limits.channel_fees - 1)}
+    assert await withdrawn(capsys) == {}
+    assert await visitor.registered() == entries
+    with pytest.raises(InputError, match="no agent named 'nobody'"):
+        await withdrawn(capsys, "--name nobody")
+
+
+async def test_withdraw_beside_a_running_server_forfeits_no_voucher(shell, deployed, capsys):
+    await shell.daemon(SERVE)
+    assert await call(f"{ASK} 'shout hello' --settlement channel") == 0
+    first, second = await withdrawn(capsys), await withdrawn(capsys)
+    assert first.get("shout", 0) + second.get("shout", 0) == 1_000
+    assert first.get("you", 0) + second.get("you", 0) == 999_000
+
+
+async def test_one_damaged_journal_does_not_hold_up_the_other_agents_money(deployed, capsys):
+    world = await dmas.World.create(deployment="deployment.json", state="dmas-state")
+    alice = await world.add_proxy("alice")
+    for name in ("sound", "damaged"):
+        await alice.ask(await world.add_service(name, lambda request: "yes", fee=7), "well?")
+    await world.close(settle=False)
+    [journal] = Path("dmas-state").glob("services/damaged-*/*.sqlite")
+    journal.write_bytes(b"rubbish" * 100)
+    assert await withdrawn(capsys, status=2) == {"sound": 7}
+    assert journal.read_bytes() == b"rubbish" * 100
+    next(journal.parent.glob("controller-0.json")).write_text("{")
+    with pytest.raises(DamagedFile, match="controller-0"):
+        await withdrawn(capsys)

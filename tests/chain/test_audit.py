@@ -317,7 +317,7 @@ async def test_a_later_release_accepts_this_build_from_its_folder(world, shout, 
     assert (await verify(evidence, world.chain)).passed
 
 
-RELEASED = {"0.1.0": "PIN"}
+RELEASED = {"0.1.0": "9408fc639428c2c3"}
 
 
 def test_every_released_build_is_still_accepted():

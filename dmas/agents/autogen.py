@@ -8,7 +8,13 @@ from weakref import WeakSet
 
 from autogen_agentchat.agents import BaseChatAgent
 from autogen_agentchat.base import ChatAgent, Response, TaskResult, Team
-from autogen_agentchat.messages import BaseChatMessage, StopMessage, TextMessage, ToolCallSummaryMessage
+from autogen_agentchat.messages import (
+    BaseChatMessage,
+    ModelClientStreamingChunkEvent,
+    StopMessage,
+    TextMessage,
+    ToolCallSummaryMessage,
+)
 from autogen_core import CancellationToken
 from autogen_core.tools import BaseTool
 from pydantic import BaseModel, ConfigDict, Field
@@ -81,7 +87,7 @@ async def _run(runner: Runner, task: list[BaseChatMessage], token: CancellationT
     said, started = [], inference.now()
     try:
         async for message in runner.run_stream(task=task, cancellation_token=token, output_task_messages=False):
-            if isinstance(message, TaskResult) or message.type == "ModelClientStreamingChunkEvent":
+            if isinstance(message, TaskResult | ModelClientStreamingChunkEvent):
                 continue
             if message.models_usage:
                 inference.record_call(message.source, started, message.models_usage)
@@ -109,7 +115,7 @@ class _Order(BaseModel):
     request: str = Field(description="What to ask, in plain words.")
 
 
-class BuyerTool(BaseTool[_Order, str]):
+class BuyerTool(BaseTool[_Order, Any]):
     """An AutoGen tool that buys answers through `proxy`.
 
     `budget` covers all its calls together. A model supplies the request's text and nothing else. Other options go to

@@ -7,6 +7,7 @@ import asyncio
 import json
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, Self, TypeVar
 from weakref import WeakKeyDictionary
@@ -119,7 +120,7 @@ class Model:
             offered = _labelled(shortlist(text, agents) if len(agents) > shortlist.top else agents)
             if not offered:
                 return []
-            names = list[Literal[tuple(offered)]]  # type: ignore[valid-type]
+            names: Any = list[Literal[tuple(offered)]]  # type: ignore[misc]
             form: Any = create_model("Choice", __config__=_STRICT, agents=(names, Field(max_length=top)))
             data = {"agents": {label: _summary(agent) for label, agent in offered.items()}, "request": text}
             choice = await self._fill(form, _SELECT.format(top=top), data)
@@ -201,6 +202,7 @@ def _connect(name: str, base_url: str | None = None, api_key: str | None = None,
         )
     if base_url and not base_url.startswith(("http://", "https://")):
         raise InputError("a model's base URL (OPENAI_BASE_URL) starts with http:// or https://")
+    warnings.filterwarnings("ignore", "Resolved model mismatch")  # local servers report a file's name as the model's
     info = ModelInfo(family="unknown", vision=False, function_calling=True, json_output=True, structured_output=True)
     given = {"model_info": info, "base_url": base_url, **options}
     # A local server wants no key, and the client will not start without one.

@@ -124,7 +124,7 @@ def _widths(agents: int, depth: int) -> list[int]:
         return sum(upper(thousandths)) + (thousandths / 1000) ** depth
 
     factors = range(1000, math.ceil(1000 * agents ** (1 / depth)) + 1)
-    widths = upper(factors[bisect.bisect_right(factors, agents, key=total) - 1])
+    widths = upper(factors[bisect.bisect_right(factors, float(agents), key=total) - 1])
     return [*widths, agents - sum(widths)]
 
 

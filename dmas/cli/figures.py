@@ -1,0 +1,25 @@
+"""`dmas figures`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dmas.cli import common as cli
+
+
+@cli.app.command()
+def figures(
+    results: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's --out, or a folder of them.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: `figures` in the rows' folder.")] = None,
+) -> None:
+    """Draw a sweep's rows as PDF, SVG and PNG, with LaTeX tables and verdicts on the paper's claims."""
+    from dmas.experiments.results import FAILED, Results
+    from dmas.views.figures import publish
+
+    rows, folder = Results.read(results), out or results / "figures"
+    for failed in sorted(results.rglob(FAILED)):
+        cli.note(f"Some runs failed and are in no figure; {failed} lists them.")
+    for name in publish(rows, folder):
+        cli.say(name)
+    cli.say(f"Drawn from {len(rows.runs):,} runs into {folder}. The verdicts are in {folder / 'verdicts.txt'}.")

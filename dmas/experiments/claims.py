@@ -1,0 +1,147 @@
+"""The paper's two claims, and the simulation's own, judged from rows. Comparisons are paired by seed."""
+
+import math
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from dmas.experiments.parameters import NO_FAULT
+from dmas.experiments.results import Results, matching
+from dmas.experiments.summary import CONDITIONS, described, groups, interval, labels, per_run, varied
+
+TOLERANCE = 0.10  # what counts as the same latency
+
+_HOW = ("clock", "chain", "transport", "requests")  # what a measured run and its simulated twin may differ in
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    """A question, a sentence for each condition, and the numbers behind them. With no rows, it says what is missing."""
+
+    question: str
+    sentences: list[str]
+    table: pd.DataFrame
+
+    def __repr__(self) -> str:
+        lines = (textwrap.fill(line, 110, initial_indent="- ", subsequent_indent="  ") for line in self.sentences)
+        return "\n".join([self.question, *lines])
+
+
+def share_claim(results: Results) -> Finding:
+    """Claim 1: the on-chain share of latency falls as proxy agents are added. Compares the fewest with the most."""
+    rows, sentences = [], []
+    for _, runs in groups(_healthy(per_run(results)), ["scenario"]):
+        by = ["scenario", "settlement", *varied(runs, "proxies", "settlement")]
+        for condition, group in groups(runs[runs["settlement"].isin(["paper", "escrow"])], by):
+            few, many = (matching(group, {"proxies": group["proxies"].agg(end)}) for end in ("min", "max"))
+            if group["proxies"].nunique() > 1:
+                rows.append({"condition": described(condition), **_share_change(few, many)})
+                sentences.append(f"{_SHARE.format(**rows[-1])} {labels(group)}")
+    missing = "rows of `paper` settlement at two numbers of proxy agents; data/paper-simulated.yml makes them"
+    return _finding("Claim 1: does the on-chain share fall as proxy agents are added?", sentences, rows, missing)
+
+
+_SHARE = (
+    "{condition}: {verdict}. From {few} to {many} PAs the share goes from {share_few:.1%} to {share_many:.1%} "
+    "({interval}), on-chain time from {on_few:.2f} to {on_many:.2f} s, and off-chain time from {off_few:.2f} to "
+    "{off_many:.2f} s."
+)
+
+
+def _share_change(few: pd.DataFrame, many: pd.DataFrame) -> dict[str, Any]:
+    low, high = interval(100 * (many.set_index("seed")["share"] - few.set_index("seed")["share"]))
+    verdict = (
+        "undecided" if math.isnan(low) else "it falls" if high < 0 else "it rises" if low > 0 else "no clear change"
+    )
+    row = {"verdict": verdict, "interval": _bounds(low, high, "+.1f", " points of change")}
+    for name, runs in (("few", few), ("many", many)):
+        on, off = runs["on_chain"].mean(), runs["off_chain"].mean()
+        share = on / (on + off) if on else 0.0
+        row |= {name: runs["proxies"].iloc[0], f"share_{name}": share, f"on_{name}": on, f"off_{name}": off}
+    return row
+
+
+def off_chain_claim(results: Results) -> Finding:
+    """Claim 2: without its on-chain time, DMAS matches the centralized system.
+
+    Only measured rows count, because virtual time makes the cryptography free.
+    """
+    rows, sentences = [], []
+    for _, runs in groups(matching(_healthy(per_run(results)), {"timing": "measured"}), ["scenario"]):
+        others = ["proxies", *varied(runs, "proxies", "settlement")]
+        for condition, ours in groups(runs[runs["settlement"] != "none"], ["scenario", "settlement", *others]):
+            pairs = ours.merge(matching(runs, condition | {"settlement": "none"}), on="seed", suffixes=("", "_none"))
+            if len(pairs):
+                rows.append({"condition": described(condition), **_against_centralized(pairs)})
+                sentences.append(_OFF_CHAIN.format(**rows[-1]))
+        if sentences and runs["settlement"].nunique() > 1:
+            sentences.append(labels(runs))
+    question = f"Claim 2: without on-chain time, is DMAS within {TOLERANCE:.0%} of the centralized system?"
+    missing = "measured rows of both systems, since virtual time makes computation free; data/paper-measured.yml"
+    return _finding(question, sentences, rows, f"{missing} makes them")
+
+
+_OFF_CHAIN = (
+    "{condition}: {verdict}. Off-chain time is {off_chain:.2f} s against {centralized:.2f} s, or {ratio:.3f} times "
+    "({interval}). With on-chain time it is {total:.2f} s."
+)
+
+
+def _against_centralized(pairs: pd.DataFrame) -> dict[str, Any]:
+    low, high = interval(pairs["off_chain"] / pairs["total_none"])
+    means = pairs[["off_chain", "total", "total_none"]].mean().rename({"total_none": "centralized"})
+    verdict = "it holds" if high <= 1 + TOLERANCE else "it does not hold" if low > 1 + TOLERANCE else "undecided"
+    ratio = means["off_chain"] / means["centralized"]
+    return {"verdict": verdict, **means, "ratio": ratio, "interval": _bounds(low, high, ".3f")}
+
+
+def twins(results: Results) -> pd.DataFrame:
+    """Each measured request, with the times of the very same one in a simulated run as `total_simulated` and so on."""
+    same = [*(name for name in CONDITIONS if name not in _HOW), "seed", "proxy", "request"]
+    measured, simulated = (matching(results.requests, {"timing": timing}) for timing in ("measured", "simulated"))
+    times = simulated.drop_duplicates(same)[[*same, "total", "on_chain", "off_chain"]]
+    return measured.merge(times, on=same, suffixes=("", "_simulated"))
+
+
+def agreement(results: Results) -> Finding:
+    """Whether simulated mean latency is near the measured one, and where the difference lies if it is not."""
+    rows, sentences = [], []
+    for _, pairs in groups(twins(results), ["scenario"]):
+        for condition, group in groups(pairs, ["scenario", "settlement", "proxies", *varied(pairs, *_FIRST)]):
+            runs = matching(results.runs, condition)
+            load = runs["cpu_seconds"].sum() / runs["seconds"].sum()
+            rows.append(row := {"condition": described(condition), **_difference(group), "cpu_load": load})
+            sentences.append((_AGREEMENT + ("" if row["verdict"] == "yes" else _CAUSE)).format(**row))
+    question = f"Is simulated mean latency within {TOLERANCE:.0%} of measured?"
+    missing = "measured and simulated rows of one workload; data/paper-measured.yml and paper-simulated.yml make them"
+    return _finding(question, sentences, rows, missing)
+
+
+_FIRST = ("settlement", "proxies")
+_AGREEMENT = "{condition}: {verdict}. Simulated {simulated:.2f} s, measured {measured:.2f} s ({error:+.1%})."
+_CAUSE = (
+    " Measured less simulated is {on_chain_gap:+.2f} s on the chain and {off_chain_gap:+.2f} s off it. The agents kept "
+    "a core {cpu_load:.0%} busy, which virtual time does not count."
+)
+
+
+def _difference(pairs: pd.DataFrame) -> dict[str, Any]:
+    measured, simulated = pairs["total"].mean(), pairs["total_simulated"].mean()
+    gaps = {f"{part}_gap": (pairs[part] - pairs[f"{part}_simulated"]).mean() for part in ("on_chain", "off_chain")}
+    error = simulated / measured - 1
+    verdict = "yes" if abs(error) <= TOLERANCE else "no"
+    return {"verdict": verdict, "measured": measured, "simulated": simulated, "error": error, **gaps}
+
+
+def _healthy(runs: pd.DataFrame) -> pd.DataFrame:
+    return matching(runs, NO_FAULT)
+
+
+def _bounds(low: float, high: float, form: str, unit: str = "") -> str:
+    return "one repeat gives no interval" if math.isnan(low) else f"95% interval {low:{form}} to {high:{form}}{unit}"
+
+
+def _finding(question: str, sentences: list[str], rows: list[dict[str, Any]], missing: str) -> Finding:
+    return Finding(question, sentences if rows else [f"No verdict: this needs {missing}."], pd.DataFrame(rows))

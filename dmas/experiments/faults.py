@@ -1,0 +1,48 @@
+"""What the resilience scenario breaks. The seed picks the victims by name, so they are the same in every system."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dmas.chain.node import Node
+from dmas.experiments.workload import Workload, keyed
+from dmas.protocol.errors import InputError, NodeUnreachable
+from dmas.protocol.replies import Decline, Request
+
+
+class _DeadNode(Node):
+    async def make_request(self, method: Any, params: Any) -> Any:
+        raise NodeUnreachable("the node is down")
+
+
+@contextmanager
+def faults(workload: Workload) -> Iterator[None]:
+    """Break what the parameters name for the length of the block. Afterwards all is mended, so that it can settle."""
+    world, wanted = workload.world, workload.parameters
+    agents = sorted(world.services, key=lambda agent: keyed(wanted.seed, "fault", agent.name).random())
+    roots = [agent for agent in agents if agent.did in {root.did for root in workload.roots}]
+    if wanted.censoring > len(roots):
+        raise InputError(f"censoring cannot be {wanted.censoring}: requests start at {len(roots)} routers")
+    for router in roots[: wanted.censoring]:
+        router.handler = _refuse
+
+    offline = agents[: round(wanted.failing * len(agents))]
+    if wanted.outage == "host":  # the centralized system is one host; otherwise each agent has one, and a router's goes
+        offline += agents if wanted.settlement == "none" else roots[:1]
+    for agent in offline:
+        agent.online = False
+
+    rpc, node = world.chain.rpc, world.chain.rpc.node
+    if wanted.outage == "node":
+        rpc.node = _DeadNode()
+        rpc.node.reliable = node.reliable
+    try:
+        yield
+    finally:
+        rpc.node = node
+        for agent in offline:
+            agent.online = True
+
+
+async def _refuse(request: Request) -> Decline:
+    return Decline("I refer nobody")

@@ -1,0 +1,107 @@
+"""What one run can vary. A value is checked here, whether it comes from a notebook, a flag or a scenario file."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from dmas.catalog.generated import MAX_AGENTS
+from dmas.protocol.errors import InputError
+
+Seconds = Annotated[float, Field(ge=0, le=60)]
+Settlement = Annotated[
+    Literal["none", "paper", "escrow", "channel"], BeforeValidator(lambda v: "none" if v == "centralized" else v)
+]
+
+NO_FAULT = {"failing": 0, "censoring": 0, "outage": "none"}
+
+
+class Checked(BaseModel):
+    """Reads numbers and switches from text too, which is how papermill's `-p` and scenario files give them."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def __init__(self, /, **values: Any) -> None:
+        require_known(values, type(self).model_fields)
+        try:
+            super().__init__(**values)
+        except ValidationError as invalid:
+            first = invalid.errors()[0]
+            key = ".".join(map(str, first["loc"][:1]))
+            problem = first["msg"].removeprefix("Value error, ")
+            raise InputError(f"{key} cannot be {str(first['input'])[:60]!r}: {problem}" if key else problem) from None
+
+
+class Parameters(Checked):
+    """One run of the workload. The defaults are the paper's, simulated. `docs/experiments.md` explains each."""
+
+    proxies: int = Field(4, ge=1, le=10_000)
+    requests: int = Field(8, ge=1, le=10_000)
+    world: str = Field("default", min_length=1)  # or a number of agents to generate, or an agents CSV
+    strategy: str = "parallel_bfs"
+    selector: str = "bm25"
+    fanout: int = Field(1, ge=1, le=1_000)
+    answers: int = Field(0, ge=0, le=10_000)  # 0: ask everyone who is referred to
+    settlement: Settlement = "paper"
+    open_channels: bool = True
+    clock: Literal["virtual", "real"] = "virtual"
+    chain: str = "embedded"
+    transport: Literal["memory", "http"] = "memory"
+    block_time: Seconds = 2
+    gas_limit: int = Field(30_000_000, ge=10_000_000, le=10**10)
+    model: str = ""  # a real endpoint's model; without one, latency is assumed
+    model_seconds: Seconds = 1
+    model_sigma: float = Field(0.5, ge=0, le=2)
+    slots: int = Field(0, ge=0, le=1_000_000)  # 0: unlimited
+    failing: float = Field(0, ge=0, le=1)
+    censoring: int = Field(0, ge=0, le=10_000)
+    outage: Literal["none", "host", "node"] = "none"
+    bypass: bool = False
+    seed: int = Field(0, ge=0, lt=2**31)
+
+    @classmethod
+    def among(cls, variables: Mapping[str, Any]) -> Self:
+        """From a notebook's `globals()`."""
+        return cls(**{name: variables[name] for name in cls.model_fields if name in variables})
+
+    def but(self, **changes: Any) -> Self:
+        """A checked copy with some values changed."""
+        return type(self)(**self.model_dump() | changes)
+
+    @property
+    def has_fault(self) -> bool:
+        """Whether something is broken on purpose."""
+        return any(getattr(self, name) != healthy for name, healthy in NO_FAULT.items())
+
+    @property
+    def world_file(self) -> str | None:
+        """The agents CSV, if the world is a file of the user's."""
+        return None if self.world == "default" or self.world.isdecimal() else self.world
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        scheme, _, place = self.chain.rstrip("/").partition("://")
+        if self.chain not in ("embedded", "anvil") and (scheme not in ("http", "https") or set(place) & set("/@?#")):
+            raise ValueError("chain is embedded, anvil or http://HOST:PORT with no path or password: rows record it")
+        if self.clock == "virtual" and (self.chain, self.transport, self.model) != ("embedded", "memory", ""):
+            raise ValueError("sockets do not follow a virtual clock: a node, http or a real model needs clock=real")
+        if self.selector.lower() == "llm" and not self.model:
+            raise ValueError("the llm selector needs a model")
+        if self.chain != "embedded" and self.gas_limit != type(self).model_fields["gas_limit"].default:
+            raise ValueError("gas_limit can be changed on the embedded chain only")
+        if self.world.isdecimal() and not 2 <= float(self.world) <= MAX_AGENTS:
+            raise ValueError(f"a generated world has from 2 to {MAX_AGENTS:,} agents")
+        if 0 < self.block_time < 0.01:
+            raise ValueError("block_time is 0, for a block per transaction, or at least 0.01 seconds")
+        return self
+
+
+def require_known(keys: Iterable[str], known: Iterable[str]) -> None:
+    """Refuse a misspelt key, with the nearest right one."""
+    names = list(known)
+    for key in keys:
+        if key not in names:
+            close = difflib.get_close_matches(key.lower(), names, n=1)
+            advice = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(names)}"
+            raise InputError(f"there is no key {key[:60]!r}; {advice}")

@@ -1,0 +1,39 @@
+"""Which code and which machine a row came from."""
+
+import functools
+import hashlib
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+import dmas
+from dmas import paths
+
+_NOT_RUN = {"cli", "views", "testing", "benchmarks"}  # folders whose code cannot change a result
+
+
+@functools.cache
+def software() -> str:
+    """The workbench's version, and a digest of its code and default world, which changes with any edit to them."""
+    package = Path(dmas.__file__).parent
+    sources = {path.relative_to(package).as_posix(): path for path in package.rglob("*.py")}
+    files = [sources[name] for name in sorted(sources) if not _NOT_RUN & set(name.split("/"))]
+    files += [package / "chain" / "compiled.json", paths.DATA / "agents.csv", paths.DATA / "requests.csv"]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in files))
+    return f"dmas {version('dmas-workbench')}+{digest.hexdigest()[:8]}"
+
+
+def hardware() -> str:
+    """This machine, without its name."""
+    memory = psutil.virtual_memory().total / 2**30
+    system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
+    return f"{_processor()}, {psutil.cpu_count()} CPUs, {memory:.0f} GiB, {system}"
+
+
+def _processor() -> str:
+    described = Path("/proc/cpuinfo")  # `platform` names no model on Linux
+    lines = described.read_text().splitlines() if described.exists() else []
+    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(models, platform.processor() or "unknown processor")

@@ -1,0 +1,148 @@
+"""Result rows: one table each for runs, requests and exchanges, and their CSV files."""
+
+import io
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from dmas.experiments.parameters import Parameters
+from dmas.protocol.errors import DamagedFile, InputError
+
+VERSION = 1
+FAILED = "failed.csv"  # where a sweep lists the runs that gave no rows
+
+# Every row of every table starts with these, so that it can be read by itself.
+LABELS = ("timing", "model_timing", "software", "hardware")
+CONTEXT = ("version", "scenario", "run", *Parameters.model_fields, *LABELS)
+_TIMES = ("start", "total", "on_chain", "off_chain")
+COLUMNS = {
+    "runs": ("seconds", "cpu_seconds", "gas_opening", "gas_exchanges", "gas_settling"),
+    "requests": ("proxy", "request", *_TIMES, "exchanges", "failed", "answered", "found", "gas", "fee"),
+    "exchanges": ("proxy", "request", "agent", "depth", "outcome", "critical", *_TIMES, "transactions", "gas", "fee"),
+}
+_TEXT_PARAMETERS = [name for name, value in Parameters().model_dump().items() if isinstance(value, str)]
+_TEXT = {"scenario", "run", *_TEXT_PARAMETERS, *LABELS, "agent", "outcome"}
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """Tidy rows of one run or of many, as pandas tables. Times are seconds, from the start of the workload."""
+
+    runs: pd.DataFrame
+    requests: pd.DataFrame
+    exchanges: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return f"Results({len(self.runs):,} runs, {len(self.requests):,} requests, {len(self.exchanges):,} exchanges)"
+
+    @classmethod
+    def of(cls, context: Mapping[str, Any], **rows: list[dict[str, Any]]) -> Self:
+        """One run's rows by table, each with the run's `context` in front."""
+        shared = {"version": VERSION, **context}
+        return cls(**{t: pd.DataFrame([shared | row for row in rows[t]], columns=_header(t)) for t in COLUMNS})
+
+    @classmethod
+    def join(cls, parts: Iterable["Results"]) -> Self:
+        """All the rows of several results."""
+        listed = list(parts)
+        if not listed:
+            raise InputError("there are no results to join")
+        tables = {name: [getattr(part, name) for part in listed] for name in COLUMNS}
+        filled = {name: [frame for frame in frames if len(frame)] or frames for name, frames in tables.items()}
+        return cls(**{name: pd.concat(frames, ignore_index=True) for name, frames in filled.items()})
+
+    @classmethod
+    def read(cls, folder: str | Path) -> Self:
+        """The rows in a folder and in those below it. Two folders with one scenario are told apart by their paths."""
+        root = Path(folder)
+        places = sorted({path.parent for name in _file_names("runs") for path in root.rglob(name)})
+        if not places:
+            raise InputError(f"there are no result rows in {root}; `dmas sweep YAML --out DIR` writes them")
+        parts = {place: cls(**{table: _read(place, table) for table in COLUMNS}) for place in places}
+        names = [name for part in parts.values() for name in part.scenarios]
+        return cls.join(
+            part.labelled(scenario=place.relative_to(root.parent).as_posix())
+            if any(names.count(name) > 1 for name in part.scenarios)
+            else part
+            for place, part in parts.items()
+        )
+
+    @classmethod
+    def decode(cls, texts: Mapping[str, str], source: str) -> Self:
+        """From the text of each table's CSV file."""
+        return cls(**{table: _parse(io.StringIO(texts[table]), table, source) for table in COLUMNS})
+
+    @property
+    def scenarios(self) -> list[str]:
+        """The names of the scenarios that have rows here."""
+        return list(self.runs["scenario"].unique())
+
+    def only(self, **values: Any) -> Self:
+        """The rows with these values, such as `scenario="smoke"`."""
+        if unknown := values.keys() - set(CONTEXT):
+            raise InputError(f"rows have no parameter or label {min(unknown)!r}")
+        return type(self)(**{name: matching(getattr(self, name), values) for name in COLUMNS})
+
+    def labelled(self, **values: str) -> Self:
+        """A copy under another `scenario` or `run`."""
+        return type(self)(**{name: getattr(self, name).assign(**values) for name in COLUMNS})
+
+    def write(self, folder: str | Path, *, gzip: bool = False) -> None:
+        """Write `runs.csv`, `requests.csv` and `exchanges.csv`, in place of any that are there."""
+        place = Path(folder)
+        place.mkdir(parents=True, exist_ok=True)
+        for table in COLUMNS:
+            partial, (plain, packed) = place / f".{table}.partial", _file_names(table)
+            compression: Any = {"method": "gzip", "mtime": 0} if gzip else None
+            as_text(getattr(self, table)).to_csv(partial, index=False, lineterminator="\n", compression=compression)
+            partial.replace(place / (packed if gzip else plain))
+            (place / (plain if gzip else packed)).unlink(missing_ok=True)
+
+
+def matching(rows: pd.DataFrame, values: Mapping[str, Any]) -> pd.DataFrame:
+    """The rows that have these values."""
+    return rows[rows[list(values)].eq(list(values.values())).all(axis=1)]
+
+
+def as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """With an apostrophe before each text that a spreadsheet would take for a formula. Reading removes it."""
+    texts = [column for column in frame if pd.api.types.is_string_dtype(frame[column])]
+    return frame.assign(**{c: frame[c].str.replace(r"^(?=\s*[=+\-@]|['\t\r])", "'", regex=True) for c in texts})
+
+
+def _header(table: str) -> list[str]:
+    return [*CONTEXT, *COLUMNS[table]]
+
+
+def _file_names(table: str) -> tuple[str, str]:
+    return f"{table}.csv", f"{table}.csv.gz"
+
+
+def _read(folder: Path, table: str) -> pd.DataFrame:
+    for name in _file_names(table):
+        if (folder / name).exists():
+            return _parse(folder / name, table, str(folder / name))
+    if table == "exchanges":  # by far the largest, and no figure needs it, so it may be left out
+        return pd.DataFrame(columns=_header(table))
+    raise DamagedFile(f"{folder} has no {table}.csv")
+
+
+def _parse(file: Path | io.StringIO, table: str, source: str) -> pd.DataFrame:
+    try:
+        frame = pd.read_csv(file, dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, low_memory=False)
+    except (ValueError, OSError, EOFError, zlib.error) as error:
+        raise DamagedFile(f"{source} cannot be read as CSV: {error}") from None
+    if "version" in frame and (other := set(frame["version"].astype(str)) - {str(VERSION)}):
+        raise DamagedFile(f"{source} has rows of version {min(other)[:20]}, and this workbench reads version {VERSION}")
+    for column in _header(table):
+        if column not in frame:
+            raise DamagedFile(f"{source} has no column {column!r}")
+        if column in _TEXT:
+            frame[column] = frame[column].str.removeprefix("'")
+        elif len(frame) and column != "fee" and not pd.api.types.is_numeric_dtype(frame[column]):  # wei may be huge
+            raise DamagedFile(f"{source} has a cell in column {column!r} that is empty or not a number")
+    return frame[_header(table)]

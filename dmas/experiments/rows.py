@@ -1,0 +1,81 @@
+"""Turns a run's events into result rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from dmas.experiments import provenance
+from dmas.experiments.parameters import Parameters
+from dmas.experiments.results import Results
+from dmas.experiments.split import Span, critical_path, on_chain_seconds, waits_in
+from dmas.experiments.workload import Served
+from dmas.protocol.events import Event, Transaction
+
+Row = dict[str, Any]
+
+_DIGITS = 6  # microseconds, the virtual clock's tick
+
+
+def tabulate(parameters: Parameters, served: Sequence[Served], events: Iterable[Event], cpu_seconds: float) -> Results:
+    """`events` are the world's, from after the registrations until all is settled."""
+    began, ended = min(request.start for request in served), max(request.end for request in served)
+    context = {
+        "scenario": "single",
+        "run": "single",
+        **parameters.model_dump(),
+        "timing": "simulated" if parameters.clock == "virtual" else "measured",
+        "model_timing": "measured" if parameters.model else "assumed",
+        "software": provenance.software(),
+        "hardware": provenance.hardware(),
+    }
+    rows = [_request_rows(request, began) for request in served]
+    return Results.of(
+        context,
+        runs=[{"seconds": round(ended - began, _DIGITS), "cpu_seconds": round(cpu_seconds, 2), **_gas(events)}],
+        requests=[request for request, _ in rows],
+        exchanges=[exchange for _, exchanges in rows for exchange in exchanges],
+    )
+
+
+def _request_rows(served: Served, began: float) -> tuple[Row, list[Row]]:
+    """The request's row, and those of its exchanges."""
+    exchanges, which = served.exchanges, {"proxy": served.user, "request": served.number}
+    spans = [Span.of(e.events, served.proxy.did) if e.events else Span(served.start, served.start) for e in exchanges]
+    between = waits_in(event for search in served.searches for event in search.events if event.exchange is None)
+    whole, path = Span(served.start, served.end, between), critical_path(spans, served.end)
+    answered = {exchange.agent for exchange in exchanges if exchange.outcome == "answer"}
+    request = {
+        **which,
+        **_times(whole, on_chain_seconds(whole, path), began),
+        "exchanges": len(exchanges),
+        "failed": sum(exchange.outcome == "failed" for exchange in exchanges),
+        "answered": bool(answered),
+        "found": served.wanted in answered,
+        "gas": sum(exchange.gas for exchange in exchanges),
+        "fee": sum(exchange.fee for exchange in exchanges),
+    }
+    return request, [
+        {
+            **which,
+            **{name: getattr(exchange, name) for name in ("agent", "depth", "outcome", "gas", "fee")},
+            **_times(span, span.on_chain, began),
+            "critical": span in path,
+            "transactions": len(exchange.transactions),
+        }
+        for exchange, span in zip(exchanges, spans, strict=True)
+    ]
+
+
+def _times(span: Span, on_chain: float, began: float) -> Row:
+    total, on_chain = round(span.end - span.start, _DIGITS), round(on_chain, _DIGITS)
+    times = {"total": total, "on_chain": on_chain, "off_chain": round(total - on_chain, _DIGITS)}
+    return {"start": round(span.start - began, _DIGITS), **times}
+
+
+def _gas(events: Iterable[Event]) -> Row:
+    gas = Counter({"gas_opening": 0, "gas_exchanges": 0, "gas_settling": 0})
+    for event in events:
+        if isinstance(event, Transaction):
+            opening = event.action in ("Channels.open", "Channels.topUp")
+            gas["gas_exchanges" if event.exchange else "gas_opening" if opening else "gas_settling"] += event.gas
+    return dict(gas)

@@ -1,0 +1,114 @@
+"""One run: set a world up, time the workload in it, settle, and turn the events into rows."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+from dmas.catalog.choices import choose_model
+from dmas.chain.anvil import AnvilNode
+from dmas.chain.embedded import EmbeddedNode
+from dmas.chain.node import HttpNode, Node
+from dmas.chain.rpc import Rpc
+from dmas.clock import Clock, Tasks
+from dmas.experiments.faults import faults
+from dmas.experiments.parameters import Parameters
+from dmas.experiments.results import Results
+from dmas.experiments.rows import tabulate
+from dmas.experiments.virtual import simulate
+from dmas.experiments.workload import Served, Workload
+from dmas.protocol.errors import DmasError, InputError, describe
+from dmas.protocol.limits import Limits
+from dmas.world import World
+
+# Long enough that congestion shows as latency, and not as requests that were given up.
+_LIMITS = Limits(handler_timeout=3_000, response_timeout=3_000, lifetime=3_300)
+_HURRY_SECONDS = 0.1
+_POLL_SECONDS = 0.005
+
+
+async def run_workload(parameters: Parameters) -> Results:
+    """The paper's workload, once. An exchange that fails with no fault to explain it fails the run."""
+    if parameters.clock == "virtual":
+        return await simulate(partial(_run, parameters))
+    return await _run(parameters, Clock())
+
+
+async def _run(parameters: Parameters, clock: Clock) -> Results:
+    async with AsyncExitStack() as stack:
+        if model := choose_model(parameters.model):
+            stack.push_async_callback(model.close)
+        node = await _node(parameters, clock)
+        async with _hurried(node, parameters):
+            world = await _world(node, parameters, clock)
+            stack.push_async_callback(world.close, settle=False)
+            workload = Workload(world, parameters, model)
+            await workload.populate()
+            world.chain.trace.events.clear()  # deploying and registering are paid once, however much is asked
+            if parameters.settlement == "channel" and parameters.open_channels:
+                await asyncio.gather(*(proxy.open_channels(world.services) for proxy in world.proxies))
+        if parameters.clock == "real" and parameters.block_time:
+            await _next_block(world, parameters.block_time)
+
+        with faults(workload):
+            cpu = time.process_time()
+            served = await workload.serve()
+            cpu = time.process_time() - cpu
+        if not parameters.has_fault:
+            _require_no_failure(served)
+
+        async with _hurried(node, parameters):
+            if problems := (await world.settle()).problems:
+                raise problems[0]
+        return tabulate(parameters, served, world.events, cpu)
+
+
+async def _node(parameters: Parameters, clock: Clock) -> Node:
+    if parameters.chain == "embedded":
+        return EmbeddedNode(clock, parameters.block_time, parameters.gas_limit)
+    return await AnvilNode.start(parameters.block_time) if parameters.chain == "anvil" else HttpNode(parameters.chain)
+
+
+async def _world(node: Node, parameters: Parameters, clock: Clock) -> World:
+    settlement, transport = parameters.settlement, parameters.transport
+    return await World.create(
+        node, settlement=settlement, transport=transport, limits=_LIMITS, clock=clock, keep_events=None
+    )
+
+
+@asynccontextmanager
+async def _hurried(node: Node, parameters: Parameters) -> AsyncIterator[None]:
+    """Mine extra blocks, so that setting up and settling, which are not timed, take little real time."""
+    done = asyncio.Event()
+
+    async def mine() -> None:
+        while not done.is_set():
+            await Rpc(node)("evm_mine")
+            await asyncio.sleep(_HURRY_SECONDS)
+
+    miner = Tasks()
+    if parameters.clock == "real" and parameters.block_time > _HURRY_SECONDS:
+        miner.start(mine())
+    try:
+        yield
+    finally:
+        done.set()
+        await miner.finish(timeout=10)  # a block that was asked for must not land in the timed part
+
+
+async def _next_block(world: World, block_time: float) -> None:
+    """Start just after a block, as every later request does, and as a simulated run does by itself."""
+    rpc, clock = world.chain.rpc, world.chain.clock
+    seen, deadline = await rpc("eth_blockNumber"), clock.now() + 3 * block_time + 10
+    while await rpc("eth_blockNumber") == seen:
+        if clock.now() > deadline:
+            raise InputError(f"block_time is {block_time:g}, but {world.chain.node} does not mine blocks by itself")
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _require_no_failure(served: Iterable[Served]) -> None:
+    """A failed exchange ends early, so it would pass for a fast one."""
+    for exchange in (exchange for request in served for exchange in request.exchanges):
+        if exchange.error:
+            raise DmasError(f"an exchange with {exchange.agent} failed: {describe(exchange.error)}")

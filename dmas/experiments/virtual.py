@@ -1,0 +1,61 @@
+"""Virtual time: an event loop that jumps to its next timer, so that waiting and computing take no time."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import looptime
+
+from dmas.clock import Clock
+
+T = TypeVar("T")
+
+_EPOCH = 1_000_000  # fixed, so that every run rounds its times alike
+
+
+class VirtualClock(Clock):
+    """The clock of `simulate`. A thread would not follow it, so blocking functions run in place."""
+
+    async def offload(self, function: Callable[..., T], *args: Any) -> T:
+        return function(*args)
+
+
+class _VirtualLoop(looptime.LoopTimeEventLoop, asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        super().__init__(noop_cycles=0)
+        self._clock_resolution = 1e-7  # asyncio fires timers this early, and the default depends on the system
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> "asyncio.Future[Any]":  # type: ignore[override]
+        """In place too: `asyncio.to_thread` comes here."""
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+async def simulate(work: Callable[[Clock], Coroutine[Any, Any, T]]) -> T:
+    """Await `work(clock)` in virtual time. It must make its own world, with `World.create(clock=clock)`.
+
+    Sockets do not follow the clock, so that world takes the embedded chain and the memory transport.
+    """
+    loop = _VirtualLoop()
+
+    async def start() -> T:
+        return await work(VirtualClock(_EPOCH))
+
+    def run() -> list[T]:
+        with asyncio.Runner(loop_factory=lambda: loop), suppress(asyncio.CancelledError):
+            return [loop.run_until_complete(task)]
+        return []
+
+    task = loop.create_task(start())
+    try:
+        [result] = await Clock().offload(run)  # in a thread, because a notebook's own loop is running in this one
+    except asyncio.CancelledError:
+        with suppress(RuntimeError):  # it has just ended by itself
+            loop.call_soon_threadsafe(task.cancel)
+        raise
+    return result

@@ -1,0 +1,153 @@
+"""The paper's workload: agents that each call a model, and users whose requests start at every router."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from random import Random
+from typing import TYPE_CHECKING
+
+from dmas import paths
+from dmas.agents.proxy import ProxyAgent
+from dmas.agents.service import Handler, ServiceAgent
+from dmas.catalog.choices import choose_selector, choose_strategy
+from dmas.catalog.generated import generate_world
+from dmas.catalog.populate import DEFAULT_AGENTS, add_agents
+from dmas.catalog.rows import RequestRow, read_requests
+from dmas.clock import resolved
+from dmas.discovery.search import Discovery
+from dmas.discovery.selection import Selector, entry_points, select
+from dmas.discovery.termination import after
+from dmas.experiments.parameters import Parameters
+from dmas.protocol.capability import Profile
+from dmas.protocol.errors import DmasError
+from dmas.protocol.ids import did_of
+from dmas.protocol.replies import Exchange, Reply, Request
+from dmas.world import World
+
+if TYPE_CHECKING:
+    from dmas.agents.llm import Model
+
+
+def keyed(seed: int, *key: object) -> Random:
+    """Randomness that depends on nothing but the seed and the key, so not on the order in which things happen."""
+    return Random(repr((seed, *key)))
+
+
+@dataclass(frozen=True)
+class Served:
+    """One request, from its user's side. It has two `searches` if it went around a router."""
+
+    proxy: ProxyAgent
+    user: int  # which proxy agent, from 1
+    number: int  # which of its requests
+    wanted: str | None
+    start: float
+    end: float
+    searches: list[Discovery]
+
+    @property
+    def exchanges(self) -> list[Exchange]:
+        """In starting order."""
+        return [exchange for search in self.searches for exchange in search.exchanges]
+
+
+class Workload:
+    """Fills a world with agents, and sends its proxy agents' requests. `model` is a real one, if there is one."""
+
+    def __init__(self, world: World, parameters: Parameters, model: "Model | None" = None) -> None:
+        self.world, self.parameters, self._model = world, parameters, model
+        self.roots: list[Profile] = []
+        self._strategy = choose_strategy(parameters.strategy)
+        self._make_selector = choose_selector(parameters.selector, model)
+        self._slots = asyncio.Semaphore(parameters.slots) if parameters.slots else nullcontext()
+        self._users = range(1, parameters.proxies + 1)
+        self._proxies: list[ProxyAgent] = []
+        self._questions: list[RequestRow] = []
+        self._selector: Selector
+
+    async def populate(self) -> None:
+        """Register everyone. Each service agent calls the model once, and then refers or answers."""
+        world, source = self.world, self.parameters.world
+        self._proxies = await asyncio.gather(*(world.add_proxy(f"pa-{user}") for user in self._users))
+        self._selector = self._make_selector(self._proxies[0])
+        if source.isdecimal():
+            await generate_world(world, int(source), seed=self.parameters.seed, selector=self._refer)
+        else:
+            await add_agents(world, self.parameters.world_file or DEFAULT_AGENTS, selector=self._refer)
+        services = sorted(world.services, key=lambda agent: agent.name)
+        for agent in services:
+            agent.handler = self._thinking(agent.name, agent.handler if agent.capability.children else None)
+        self.roots = list(entry_points([agent.profile for agent in services]))
+        self._questions = _labelled_requests() if source == "default" else _own_examples(services)
+
+    async def serve(self) -> list[Served]:
+        """All proxy agents at once, and each one's requests in turn."""
+
+        async def in_turn(user: int) -> list[Served]:
+            return [await self._request(user, at + 1) for at in range(self.parameters.requests)]
+
+        return [served for batch in await asyncio.gather(*map(in_turn, self._users)) for served in batch]
+
+    async def _request(self, user: int, number: int) -> Served:
+        proxy = self._proxies[user - 1]
+        question = keyed(self.parameters.seed, proxy.name, number).choice(self._questions)
+        text = f"{question.text} [{proxy.name} #{number}]"  # unique, because a handler draws its latency from it
+        start, searches = proxy.clock.now(), []
+        try:
+            searches.append(await self._discover(proxy, text, await self._ranked(text, self.roots)))
+            if self.parameters.bypass and (around := await self._behind_routers(searches[0])):
+                searches.append(await self._discover(proxy, text, around))
+        except DmasError:
+            if not self.parameters.has_fault:
+                raise
+        return Served(proxy, user, number, question.agent, start, proxy.clock.now(), searches)
+
+    async def _discover(self, proxy: ProxyAgent, text: str, start: Sequence[Profile]) -> Discovery:
+        stop = after(answers=self.parameters.answers) if self.parameters.answers else None
+        return await proxy.discover(text, start=start, strategy=self._strategy, stop=stop)
+
+    async def _behind_routers(self, search: Discovery) -> list[Profile]:
+        """Whom the routers that failed or declined should have named, going by the children that they list."""
+        if search.reason != "exhausted":
+            return []
+        lookup, around = self.world.contracts.directory.lookup, []
+        for exchange in search.exchanges:
+            if exchange.outcome in ("failed", "decline") and (router := lookup(exchange.did)):
+                listed = [lookup(did) for child in router.capability.children for did in child.dids]
+                around += await self._refer(search.text, list(filter(None, listed)))
+        return around
+
+    async def _refer(self, text: str, children: Sequence[Profile]) -> list[Profile]:
+        return (await self._ranked(text, children))[: self.parameters.fanout]
+
+    async def _ranked(self, text: str, agents: Sequence[Profile]) -> list[Profile]:
+        """The selector's choices, then the rest at random, so that every text makes the same amount of work."""
+        chosen = await select(self._selector, text.rpartition(" [")[0], agents) if agents else []
+        places = {did_of(agent): at for at, agent in enumerate(chosen)}
+        seed = self.parameters.seed
+        return sorted(agents, key=lambda a: (places.get(a.did, len(chosen)), keyed(seed, a.name, text).random()))
+
+    def _thinking(self, name: str, route: Handler | None) -> Handler:
+        async def handle(request: Request) -> str | Reply:
+            async with self._slots:
+                if self._model:
+                    await self._model.complete(f"Answer in two sentences at most: {request.text}")
+                else:
+                    await asyncio.sleep(self._latency(name, request.text))
+            return await resolved(route(request)) if route else f"The answer of {name} to: {request.text}"
+
+        return handle
+
+    def _latency(self, agent: str, text: str) -> float:
+        spread = keyed(self.parameters.seed, "latency", agent, text).lognormvariate(0, self.parameters.model_sigma)
+        return round(self.parameters.model_seconds * spread, 6)
+
+
+def _labelled_requests() -> list[RequestRow]:
+    return [row for row in read_requests(paths.DATA / "requests.csv") if row.agent]
+
+
+def _own_examples(services: Sequence[ServiceAgent]) -> list[RequestRow]:
+    terminals = [agent.capability for agent in services if not agent.capability.children]
+    return [RequestRow(text, agent.name) for agent in terminals for text in agent.examples or [agent.description]]

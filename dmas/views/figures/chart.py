@@ -1,0 +1,126 @@
+"""A figure that can be drawn at a journal's column widths, with its labels and the table behind it."""
+
+import io
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dmas.protocol.errors import InputError
+from dmas.views.palette import INK, MUTED, RULE
+from dmas.views.wording import clipped, printable
+
+WIDTHS = {1: 3.5, 2: 7.16}  # inches, by columns, as in IEEE's templates
+FORMATS: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}  # undated
+MAX_PANELS = 48
+
+_STYLE = {
+    **sns.axes_style("ticks"),
+    **{f"axes.spines.{side}": False for side in ("top", "right")},
+    **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize"), 8),
+    **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 7),
+    **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width", "grid.linewidth"), 0.5),
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 2.5),
+    **{"lines.linewidth": 1.1, "lines.markersize": 4, "text.color": INK, "grid.color": RULE},
+    "font.sans-serif": ["DejaVu Sans"],  # matplotlib's own, so that it is the same everywhere
+    "text.parse_math": False,  # a name from a user stays text
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "svg.hashsalt": "dmas",
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One pair of axes. What `draw` labels goes into the figure's legend."""
+
+    title: str
+    draw: Callable[[Axes], object]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Chart:
+    """A notebook shows it two columns wide. `figure` gives matplotlib's, to change; `table` holds its numbers."""
+
+    title: str
+    panels: Sequence[Panel]
+    x: str
+    y: str
+    caption: str
+    table: pd.DataFrame
+    height: float = 1.65  # inches, of a panel
+    wide: bool = False  # its panels need a column each
+
+    def __repr__(self) -> str:
+        return f"Chart({self.title!r})"
+
+    def figure(self, columns: int = 2) -> Figure:
+        """Drawn at its printed size, one column wide or two."""
+        if columns not in WIDTHS:
+            raise InputError(f"a figure is 1 or 2 columns wide, not {columns!r}")
+        if len(self.panels) > MAX_PANELS:
+            raise InputError(f"{self.title} needs {len(self.panels)} panels, and the limit is {MAX_PANELS}")
+        across, width = self._across(columns), WIDTHS[columns]
+        down, caption = math.ceil(len(self.panels) / across), textwrap.wrap(printable(self.caption), int(width * 21))
+        with mpl.rc_context(_STYLE):
+            figure = Figure((width, down * self.height + 0.55 + 0.1 * len(caption)), layout="constrained")
+            grid = list(figure.subplots(down, across, sharey=not self.wide, squeeze=False).flat)
+            for at, (axes, panel) in enumerate(zip(grid, self.panels, strict=False)):
+                panel.draw(axes)
+                title = textwrap.fill(clipped(printable(panel.title), 120), int(width / across * 13))
+                axes.set(title=title, xlabel=self.x if at + across >= len(self.panels) else "")
+                axes.set_ylabel("" if at % across else self.y, visible=True)
+            for spare in grid[len(self.panels) :]:
+                spare.remove()
+            _legend(figure, columns)
+            figure.supxlabel("\n".join(caption), x=0.01, ha="left", fontsize=6, color=MUTED)
+            figure.draw_without_rendering()  # ticks are made on demand, and take the style of that moment
+        return figure
+
+    def save(self, path: str | Path, columns: int = 2) -> None:
+        """Write a `.pdf`, `.svg` or `.png` file."""
+        _save(self.figure(columns), Path(path))
+
+    def save_all(self, stem: Path) -> None:
+        """Every format at both widths, as `STEM-1col.pdf` and so on."""
+        for columns in WIDTHS:
+            figure = self.figure(columns)
+            for form in FORMATS:
+                _save(figure, stem.with_name(f"{stem.name}-{columns}col.{form}"))
+
+    def _repr_png_(self) -> bytes:
+        self.figure().savefig(image := io.BytesIO(), format="png", dpi=125)
+        return image.getvalue()
+
+    def _across(self, columns: int) -> int:
+        most = columns if self.wide else 2 * columns if len(self.panels) > 3 else 3 if columns == 2 else 1
+        return math.ceil(len(self.panels) / math.ceil(len(self.panels) / most))
+
+
+def _legend(figure: Figure, columns: int) -> None:
+    """One for all the panels."""
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, names = axes.get_legend_handles_labels()
+        entries = entries | dict(zip(names, handles, strict=True))
+        if own := axes.get_legend():
+            own.remove()
+    if entries:
+        fit = sum(len(name) + 6 for name in entries) <= 62 * columns
+        options: dict[str, Any] = {"frameon": False, "columnspacing": 1, "handlelength": 1.8, "handletextpad": 0.5}
+        across = len(entries) if fit else 2 * columns
+        figure.legend(list(entries.values()), list(entries), loc="outside upper center", ncols=across, **options)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    if (form := path.suffix.lower().lstrip(".")) not in FORMATS:
+        raise InputError(f"a figure is saved as .pdf, .svg or .png, not as {path.name}")
+    with mpl.rc_context(_STYLE):
+        figure.savefig(path, dpi=200, metadata=FORMATS[form])

@@ -249,7 +249,7 @@ class World:
 
     async def settle(self) -> Settled:
         """Collect all that can be collected now: late keys, claims, refunds and vouchers; close channels; withdraw."""
-        if not (agents := [agent for agent in self.agents if agent.has_dealt]):
+        if not (agents := [agent for agent in self.agents if agent.needs_upkeep]):
             return Settled({}, [])
         if problems := await attempt_all("the world", [self.chain.watcher.sync()]):
             return Settled({}, problems)
@@ -337,7 +337,7 @@ class World:
         while True:
             await asyncio.sleep(_UPKEEP_SECONDS)
             for agent in self.agents:
-                if agent.has_dealt and not agent.tending.locked():
+                if agent.needs_upkeep and not agent.tending.locked():
                     self._upkeep.start(_tend_unattended(agent))
 
     async def _await_remote_closes(self) -> None:
@@ -360,5 +360,5 @@ async def _tend_unattended(agent: Agent) -> None:
 
 
 async def _tend(agents: Sequence[Agent]) -> list[DmasError]:
-    results = await asyncio.gather(*(agent.tend(leaving=True) for agent in agents if agent.has_dealt))
+    results = await asyncio.gather(*(agent.tend(leaving=True) for agent in agents if agent.needs_upkeep))
     return [problem for problems in results for problem in problems]

@@ -32,7 +32,7 @@ class Agent(ABC):
         self.directory, self.clock, self.trace = self.contracts.directory, self.chain.clock, self.chain.trace
         self.address = self.identity.address
         self.did = make_did(self.chain.id, self.address)
-        self.has_dealt = False  # until then it needs no upkeep and is owed nothing
+        self.has_dealt = False  # until then it is owed nothing
         self.tasks = Tasks()
         self.tending = asyncio.Lock()
         self._pruned_at = 0.0
@@ -59,6 +59,11 @@ class Agent(ABC):
     def account(self) -> LocalAccount:
         """The controller: the account that signs for this agent."""
         return self.identity.account
+
+    @property
+    def needs_upkeep(self) -> bool:
+        """An agent that was never asked may still be one end of a channel."""
+        return self.has_dealt or bool(self.contracts.channel_states.live(self.address))
 
     async def register(self, **fields: Any) -> None:
         """Enter the registry, or bring an entry from an earlier run up to date."""

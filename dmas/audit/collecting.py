@@ -91,13 +91,12 @@ def _exhibit(proxy: ProxyAgent, record: PurchaseRecord) -> Exhibit | None:
     commitment, transactions = (_signed_response(record), ()) if in_channel else _on_ledger(proxy, record)
     if not (record.request_proof if in_channel else transactions):
         return None
-    bought = commitment and commitment == record.commitment and record.stage != "requested"
-    bought = bought and (record.proof or not in_channel)
+    promised = record.stage != "requested" and bool(record.proof or not in_channel)
+    bought = promised and commitment is not None and commitment == record.commitment
     secret = _secret(proxy, record) if bought else None
     reply = opened(record, secret) if secret else None
     got: list[tuple[Shows, object]] = [("reply", reply), ("garbage", secret), ("no key", bought)]
     shows: Shows = next((name for name, part in got if part), "response" if commitment else "request")
-    channel, request_signature = split_request_proof(record.request_proof)
     return Exhibit(
         shows=shows,
         payload=record.payload.decode(),
@@ -106,15 +105,15 @@ def _exhibit(proxy: ProxyAgent, record: PurchaseRecord) -> Exhibit | None:
         secret=secret,
         reply=reply,
         transactions=transactions,
-        signed=Signed(
-            channel=channel,
-            request=request_signature,
-            response=low_s(record.signature) if commitment else None,
-            voucher=Voucher.decode(record.proof) if bought else None,
-        )
-        if in_channel
-        else None,
+        signed=_signatures(record, commitment is not None, bought) if in_channel else None,
     )
+
+
+def _signatures(record: PurchaseRecord, responded: bool, bought: bool) -> Signed:
+    channel, request = split_request_proof(record.request_proof)
+    response = low_s(record.signature) if responded else None
+    voucher = Voucher.decode(record.proof) if bought else None
+    return Signed(channel=channel, request=request, response=response, voucher=voucher)
 
 
 def _on_ledger(proxy: ProxyAgent, record: PurchaseRecord) -> tuple[Commitment | None, tuple[bytes, ...]]:
@@ -151,7 +150,7 @@ async def _trails(proxy: ProxyAgent, shown: list[Signed]) -> tuple[Trail, ...]:
     for channel, known in links.items():
         first = min((s.voucher.sequence for s in shown if s.voucher and s.channel == channel), default=None)
         opening, *_ = await events_about(proxy.contracts.channels, channel, proxy.contracts.deployment.block)
-        trail = Trail(channel=channel, opened=opening.transaction, root=ZERO_HASH, responses=(), last=None)
+        trail = Trail(channel=channel, opened=bytes_of(opening.transaction), root=ZERO_HASH, responses=(), last=None)
         trails.append(_extended(trail, known, first) if first and known else trail)
     return tuple(trails)
 

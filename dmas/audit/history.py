@@ -36,7 +36,7 @@ async def party(registry: Contract, identity: str) -> Party:
     _, _, block, _, schema_hash = await registry.read("agents", identity)
     for _ in range(_MAX_CHANGES):
         logs = await events_about(registry, bytes_of(identity), block, block)
-        for schema in (log["value"] for log in logs if keccak(log.args.get("value", b"")) == schema_hash):
+        for schema in (log["value"] for log in logs if "value" in log.args and keccak(log["value"]) == schema_hash):
             with suppress(MalformedMessage):
                 return Party(did, Capability.decode(schema).name)
         if not (block := min((log.args.get("previousChange", block) for log in logs), default=0)):

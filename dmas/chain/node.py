@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import tenacity
+from pydantic_core import from_json  # unlike json.loads, it limits the depth of nesting
 from web3.providers.async_base import AsyncJSONBaseProvider
 
 from dmas.protocol.errors import InputError, NodeUnreachable
@@ -70,12 +71,12 @@ class HttpNode(Node):
 
     async def make_request(self, method: Any, params: Any) -> Any:
         try:
-            return self.decode_rpc_response(await self._post(self.encode_rpc_request(method, params)))
+            return from_json(await self._post(self.encode_rpc_request(method, params)))
         except aiohttp.ClientResponseError as error:
             raise NodeUnreachable(f"{self.label} answered {method} with HTTP {error.status}") from None
         except (aiohttp.ClientError, TimeoutError):
             raise NodeUnreachable(f"{self.label} did not answer {method}; is it running?") from None
-        except (ValueError, RecursionError):
+        except ValueError:
             raise NodeUnreachable(f"{self.label} does not speak JSON-RPC") from None
 
     @tenacity.retry(retry=tenacity.retry_if_exception(_passing), wait=_pause, stop=_has_lasted, reraise=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dmas.cli import common as cli
-from dmas.protocol.errors import InputError
+from dmas.protocol.errors import ChainError, InputError
 
 if TYPE_CHECKING:
     from dmas.audit import Report
@@ -42,7 +42,11 @@ def audit(
         finally:
             await connection.close()
 
-    report = asyncio.run(run())
+    try:
+        report = asyncio.run(run())
+    except ChainError as error:  # status 1 would say that the bundle is false
+        cli.complain(error)
+        raise typer.Exit(2) from None
     if as_json:
         cli.say_json(_as_object(report))
     else:

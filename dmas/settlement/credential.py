@@ -61,7 +61,7 @@ class Credential(Condition):
     def require(cls, world: _World, issuer: str | LocalAccount, claim: str) -> Condition:
         """For `add_service(condition=...)`: besides the fee, the caller must show `claim` from this address."""
         with validating("the required credential"):
-            demand = _Demand(issuer=getattr(issuer, "address", issuer), claim=claim)
+            demand = _Demand(issuer=issuer.address if isinstance(issuer, LocalAccount) else issuer, claim=claim)
         return Condition(world.contracts.credential, terms=demand.terms)
 
     @classmethod

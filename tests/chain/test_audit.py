@@ -4,13 +4,12 @@ import json
 import pytest
 
 import dmas
-
 from dmas.audit import Evidence, builds, collect, save_evidence, verify
 from dmas.audit.channel import _CURVE_ORDER
 from dmas.chain.artifacts import built_in
 from dmas.chain.deployment import deploy_contracts
-from dmas.protocol import crypto, errors
-from dmas.protocol.ids import bytes_of, keccak
+from dmas.protocol import crypto, errors, signatures
+from dmas.protocol.ids import bytes_of, exchange_id, keccak
 from dmas.protocol.messages import Release
 
 SETTLEMENTS = ["paper", "escrow", "channel"]
@@ -243,6 +242,58 @@ async def test_channel_evidence_is_signatures_until_a_redemption_anchors_it(worl
     assert not (await audited(world, alice, second)).anchored
 
 
+async def test_signatures_cannot_be_moved_between_exchanges_or_channels(world, shout):
+    alice = await world.add_proxy("alice", settlement="channel")
+    friend = await world.add_service("friend", lambda request: "whatever you say", fee=1_000)
+    evidence = await collect(alice, await alice.ask(shout, "yes"), await alice.ask(shout, "no"))
+    other = await collect(alice, await alice.ask(friend, "yes"))
+    (yes, no), [trail], [friends_trail] = evidence.exchanges, evidence.channels, other.channels
+
+    async def failed(exhibit, trail=trail):
+        report = await verify(evidence.but(exchanges=(exhibit,), channels=(trail,)), world.chain)
+        return [failure.check for failure in report.failures]
+
+    assert await failed(yes) == []
+    assert await failed(no.but(payload=yes.payload, signed=no.signed.but(request=yes.signed.request))) == ["response"]
+    assert await failed(yes.but(signed=yes.signed.but(voucher=no.signed.voucher))) == ["voucher"]
+    assert await failed(yes, friends_trail.but(channel=trail.channel, opened=trail.opened)) == ["trail"]
+
+    # A question for shout, signed into the channel of a friend who would sign any answer to it.
+    exchange = exchange_id(world.chain.id, evidence.ledger, alice.address, shout.address, keccak(yes.payload.encode()))
+    domain = signatures.Domain(world.chain.id, world.deployment.channels)
+    signer = alice.identity.signer(alice.address)
+    request = domain.sign(signer, signatures.REQUEST.hash(friends_trail.channel, exchange))
+    signed = yes.signed.but(channel=friends_trail.channel, request=request, response=None, voucher=None)
+    moved = yes.but(shows="request", commitment=None, envelope=None, secret=None, reply=None, signed=signed)
+    assert await failed(moved, friends_trail) == ["channel"]
+
+
+async def test_an_exchange_is_audited_by_its_own_settlements_rules(world, shout, alice):
+    bob = await world.add_proxy("bob", settlement="channel")
+    on_ledger = await collect(alice, await alice.ask(shout, "hello"))
+    in_channel = await collect(bob, await bob.ask(shout, "hello"))
+    [exhibit] = on_ledger.exchanges
+    for forged in (
+        in_channel.but(exchanges=(exhibit.but(signed=in_channel.exchanges[0].signed),)),
+        on_ledger.but(exchanges=(exhibit.but(payload=exhibit.payload.replace('"paper"', '"none"')),)),
+    ):
+        assert (await verify(forged, world.chain)).failures[0].check in ("fields", "payload")
+
+
+async def test_an_agent_that_never_responds_is_not_proven_to_have_been_asked(world, shout, buyer):
+    shout.online = False
+    found = await audited(world, buyer, await failing(buyer, shout))
+    assert (found.shows, found.misconduct, found.payment) == ("request", None, "unpaid")
+    assert "That the question reached the service agent." in found.not_proven
+
+
+@pytest.mark.parametrize("schema", [b"", b"not JSON"])
+async def test_an_agent_cannot_spoil_evidence_by_spoiling_its_schema(world, shout, alice, schema):
+    evidence = await collect(alice, await alice.ask(shout, "hello"))
+    await world.contracts.registry.send(shout.account, "update", shout.address, shout.capability.encode(), schema)
+    assert (await verify(evidence, world.chain)).exchanges[0].service.did == shout.did
+
+
 async def test_the_mirror_image_of_a_signature_is_a_change_too(world, shout):
     alice = await world.add_proxy("alice", settlement="channel")
     reply = await alice.ask(shout, "hello")
@@ -330,12 +381,13 @@ def test_every_released_build_is_still_accepted():
     )
 
 
-@pytest.mark.parametrize("damage", ["empty", "cut", "repeated", "version"])
+@pytest.mark.parametrize("damage", ["empty", "cut", "repeated", "version", "deep"])
 async def test_a_damaged_bundle_is_reported_and_left_untouched(world, shout, alice, tmp_path, damage):
     whole = (await collect(alice, await alice.ask(shout, "hello"))).encode()
     data = {
         "empty": b"",
         "cut": whole[:-40],
+        "deep": whole[:-1] + b',"note":' + b"[" * 500_000 + b"]" * 500_000 + b"}",
         "repeated": whole.replace(b'"kind":"answer"', b'"kind":"answer","text":"you owe me"'),
         "version": whole.replace(b'{"version":1', b'{"version":2'),
     }[damage]

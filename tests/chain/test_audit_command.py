@@ -14,6 +14,12 @@ from dmas.cli import main
 pytestmark = pytest.mark.needs("npm")
 
 
+def status_of_main():
+    with pytest.raises(SystemExit) as ended:
+        main()
+    return ended.value.code
+
+
 @pytest.fixture
 def audit(tmp_path, monkeypatch, capsys):
     """The command, without the seconds that a new process takes to start."""
@@ -21,7 +27,7 @@ def audit(tmp_path, monkeypatch, capsys):
 
     async def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["dmas", "audit", *arguments])
-        status = await asyncio.to_thread(lambda: pytest.raises(SystemExit, main).value.code)
+        status = await asyncio.to_thread(status_of_main)
         printed = capsys.readouterr()
         return SimpleNamespace(returncode=status, stdout=printed.out, stderr=printed.err)
 
@@ -60,6 +66,7 @@ async def test_a_stranger_audits_a_bundle_from_another_process(tmp_path, audit):
     for arguments, said in [
         (["e.json"], "give --chain"),
         (["e.json", "--chain", "embedded"], "empty chain"),
+        (["absent.json", "--chain", node.url], "cannot read"),
         (["real.json", "--chain", node.url], "DamagedFile"),
     ]:
         refused = await audit(*arguments)

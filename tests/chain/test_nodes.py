@@ -242,6 +242,7 @@ async def test_a_rate_limit_is_waited_out_for_longer_than_an_outage(gateway, wor
         (lambda: web.Response(status=401), "HTTP 401"),
         (lambda: web.Response(status=307, headers={"Location": "/elsewhere"}), "HTTP 307"),
         (lambda: web.Response(text="<html>"), "does not speak JSON-RPC"),
+        (lambda: web.Response(text="[" * 500_000), "does not speak JSON-RPC"),
         (lambda: web.json_response([]), "does not speak JSON-RPC"),
         (lambda: result(None), "does not speak JSON-RPC"),
     ],

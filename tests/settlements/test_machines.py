@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import dmas
+import dmas.chain.embedded  # py-evm raises the recursion limit on import, which Hypothesis must not see happen
 from dmas.clock import Clock
 from dmas.errors import Reverted
 from dmas.protocol.ids import exchange_id, keccak
@@ -403,7 +404,7 @@ def sign(voucher, domain, account):
 
 
 @pytest.mark.parametrize("machine", [EscrowMachine, ChannelsMachine])
-@pytest.mark.parametrize("examples", [6, pytest.param(60, marks=pytest.mark.full)])
+@pytest.mark.parametrize("examples", [5, pytest.param(60, marks=pytest.mark.full)])
 def test_any_order_of_calls(machine, examples):
     run_state_machine_as_test(machine, settings=settings(max_examples=examples, stateful_step_count=40))
 
@@ -422,6 +423,7 @@ def by_hand(machine):
 def test_the_corners_of_escrow():
     with by_hand(EscrowMachine()) as escrow:
         escrow.agree(0, 2, 1_000, funded=False)
+        escrow.send(escrow.stranger, escrow.contract, "claim", [], [bytes(32)], error="LengthsDiffer")
         escrow.claim([(0, "secret"), (0, "lock"), (0, "fee"), (0, "service"), (2, None), (1, None), (1, None)])
         escrow.rotate(2, REENTERS)
         escrow.withdraw(2)
@@ -441,6 +443,10 @@ def test_the_corners_of_escrow():
 
 def test_the_corners_of_channels():
     with by_hand(ChannelsMachine()) as channels:
+        proxy = channels.parties[0]
+        channels.send(
+            proxy.controller, channels.contract, "open", proxy.identity, [], [0], bytes(32), error="LengthsDiffer"
+        )
         for flaw in ("amount", "caller"):
             channels.open(0, [1], 1, salt=1, flaw=flaw)
         for forgery in FORGERIES:

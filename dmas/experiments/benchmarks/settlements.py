@@ -56,7 +56,7 @@ def not_compared() -> Iterator[str]:
 
 
 async def compare(*, callers: int, seconds: float, block_time: int) -> AsyncIterator[Row]:
-    """Measure everyone with instant blocks; then, unless `block_time` is 0, those that use the chain with timed ones."""
+    """Measure everyone with instant blocks; then those that use the chain again, unless `block_time` is 0."""
     if callers < 1 or not 0 <= seconds <= 3_600 or block_time < 0:
         raise InputError("a benchmark takes at least 1 caller, 0 to 3,600 seconds and a block time of 0 or more")
     runs = [(name, 0) for name in contenders()]

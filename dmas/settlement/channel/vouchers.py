@@ -2,17 +2,15 @@
 
 from typing import Self
 
-from eth_abi import abi as eth_abi
-
 from dmas.protocol import signatures
-from dmas.protocol.ids import ZERO_HASH, keccak
+from dmas.protocol.ids import ZERO_HASH, keccak, words
 from dmas.protocol.messages import Commitment
 from dmas.protocol.model import Count, Hash, Hex, Model, Wei
 
 
 def channel_id(proxy: str, service: str, salt: bytes) -> bytes:
     """As `Channels.open` computes it."""
-    return keccak(eth_abi.encode(["address", "address", "bytes32"], [proxy, service, salt]))
+    return keccak(words(proxy, service, salt))
 
 
 def split_request_proof(proof: bytes) -> tuple[bytes, bytes]:

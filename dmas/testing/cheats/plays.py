@@ -123,7 +123,7 @@ ATTACKS = {name: attack.modes for name, attack in _ATTACKS.items()}
 
 
 async def play(world: World, attack: str, settlement: str, *, fee: int = 1_000) -> Outcome:
-    """Stage one of `ATTACKS` on a development chain. It adds two agents, and moves the chain's time past its windows."""
+    """Stage one of `ATTACKS` on a development chain. It adds two agents, and skips time past the chain's windows."""
     if attack not in ATTACKS:
         raise InputError(f"there is no attack {attack!r}; choose from {', '.join(ATTACKS)}")
     if settlement not in ATTACKS[attack]:

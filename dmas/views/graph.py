@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from dmas.protocol.capability import Profile
+from dmas.protocol.errors import InputError
 from dmas.protocol.ids import AgentRef, did_of
 from dmas.views.layout import NODE_HEIGHT, Layout, Node, lay_out
 from dmas.views.palette import BAD, INK, MUTED, NEUTRAL, OUTCOMES, PAPER, PROXY, RULE, SERVICE
@@ -19,6 +20,8 @@ def delegation(run: Run | Mapping[str, Run], world: World | None = None) -> Pict
     Given a `world` of up to 48 agents, those that the search never heard of are drawn too.
     """
     named = run if isinstance(run, Mapping) else {"": run}
+    if not named:
+        raise InputError("there is no search to draw")
     searches = {str(name): Progress.of(events_of(each)) for name, each in named.items()}
     services = services_of(world) if world else []
     start = [did for search in searches.values() for referrer, did in search.offered if referrer is None]

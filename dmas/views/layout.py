@@ -49,7 +49,7 @@ class Layout:
 def lay_out(searches: Sequence[Progress], services: Sequence[Profile] = (), start: Iterable[str] = ()) -> Layout:
     """One layout for all of `searches`, so that they can be compared, within the world of `services`."""
     names = {profile.did: profile.name for profile in services}
-    shown = services if len(services) <= WHOLE_WORLD else ()
+    shown = services if len(services) <= WHOLE_WORLD or not searches else ()
     edges: list[Edge] = [(None, did) for did in start if did in names and shown]
     edges += [(p.did, did) for p in shown for child in p.capability.children for did in child.dids if did in names]
     for search in searches:
@@ -65,13 +65,14 @@ def lay_out(searches: Sequence[Progress], services: Sequence[Profile] = (), star
 
 
 def _add_roots(children: defaultdict[str | None, list[str]], services: Sequence[Profile], keep_order: bool) -> None:
-    """Make every service reachable: entry points, then whoever reaches most of what a cycle has left over."""
-    entries = [profile.did for profile in entry_points(services)]
-    for did in sorted((p.did for p in reversed(services)), key=lambda did: -len(_reach(children, did))):
-        if did not in _reach(children, None) and (
-            did in entries or not any(did in _reach(children, e) for e in entries)
-        ):
-            children[None].append(did)
+    """Make every service reachable: from the entry points, then from the latest routers that a cycle has left over."""
+    reached = _reach(children, None)
+    entries = entry_points(services)
+    routers = [profile for profile in reversed(services) if profile.capability.children]
+    for profile in [*(entries if len(entries) < len(services) else ()), *routers, *services]:
+        if profile.did not in reached:
+            children[None].append(profile.did)
+            reached |= {profile.did, *_reach(children, profile.did)}
     if services and not keep_order:  # so that the picture stays put when FirstSelect ranks them otherwise
         places = {profile.did: at for at, profile in enumerate(services)}
         children[None].sort(key=lambda did: places.get(did, len(places)))

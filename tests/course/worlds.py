@@ -1,3 +1,5 @@
+import asyncio
+
 IMAGE, MATH = "<img src=x onerror=alert(1)>", "$x$"
 HOSTILE = [IMAGE, MATH]
 
@@ -20,3 +22,10 @@ async def add_hostile(world):
     """A router and a service whose names, descriptions and answers are markup."""
     seller = await world.add_service(IMAGE, lambda request: f"{IMAGE} {MATH}", description=f"{MATH} {IMAGE}", fee=1_000)
     return await world.add_router(MATH, [seller], selector=lambda text, agents: agents, description=IMAGE), seller
+
+
+async def stuck(search):
+    """A strategy that makes one visit, and then ends only when it is stopped."""
+    await search.visit(search.start[0])
+    while not await search.done():
+        await asyncio.sleep(0.05)

@@ -1,0 +1,74 @@
+"""A real JupyterLab on loopback, open in Chromium."""
+
+import asyncio
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+CHROMIUM_FLAGS += ["--disable-background-networking", "--disable-component-update"]
+SETTINGS = {
+    "notebook-extension/tracker": {"windowingMode": "none"},
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+}
+
+
+@contextmanager
+def server(root, home):
+    for name, values in SETTINGS.items():
+        path = home / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+    folders = {"JUPYTERLAB_SETTINGS_DIR": "settings", "JUPYTERLAB_WORKSPACES_DIR": "workspaces"}
+    folders |= {"JUPYTER_CONFIG_DIR": "config", "JUPYTER_DATA_DIR": "data", "JUPYTER_RUNTIME_DIR": "runtime"}
+    env = os.environ | {name: str(home / folder) for name, folder in folders.items()}
+    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
+    command += ["--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
+    with (home / "lab.log").open("w") as log:
+        token = {"JUPYTER_TOKEN": secrets.token_hex()}
+        process = subprocess.Popen(command, cwd=root, env=env | token, stdout=log, stderr=log)
+    try:
+        yield process
+    finally:
+        process.terminate()  # it shuts its kernels down
+        process.wait(60)
+
+
+async def address_of(process, home):
+    while process.poll() is None:
+        with suppress(OSError, ValueError, StopIteration):
+            return json.loads(next((home / "runtime").glob("jpserver-*.json")).read_text())
+        await asyncio.sleep(0.2)
+    raise AssertionError((home / "lab.log").read_text())
+
+
+@asynccontextmanager
+async def open_notebook(path, home, height=1000):
+    """Gives the page, 1280 pixels wide, once the kernel is ready."""
+    from playwright.async_api import async_playwright, expect
+
+    expect.set_options(timeout=120_000)
+    with server(path.parent, home) as process:
+        async with async_playwright() as playwright:
+            browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
+            page = await browser.new_page(viewport={"width": 1280, "height": height})
+            page.set_default_timeout(120_000)
+            found = await address_of(process, home)
+            await page.goto(f"{found['url']}lab/tree/{path.name}?token={found['token']}")
+            session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
+            await page.wait_for_function(f"{session}?.kernel?.status === 'idle'")
+            yield page
+            await browser.close()
+
+
+async def command(page, name, **arguments):
+    await page.evaluate("([name, args]) => jupyterapp.commands.execute(name, args).then(() => null)", [name, arguments])
+
+
+async def run_cell(page, index):
+    await page.evaluate("index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index }", index)
+    await command(page, "notebook:run-cell")

@@ -1,0 +1,230 @@
+import io
+import subprocess
+import sys
+from html.parser import HTMLParser
+from itertools import combinations
+from xml.etree import ElementTree
+
+import pandas
+import pytest
+from PIL import Image
+
+import dmas
+from dmas import views
+from dmas.protocol.events import Party, Referred, SearchStarted, Visited
+from dmas.views import graph, layout
+from dmas.views.displays import html_of
+from dmas.views.parties import facts
+from dmas.views.picture import text_width
+from dmas.views.progress import Progress
+from tests.course.worlds import BREADTH_FIRST, DEPTH_FIRST, HOSTILE, IMAGE, MATH, add_hostile
+
+
+def texts(picture):
+    return [element.text for element in ElementTree.fromstring(picture.svg).iterfind(".//{*}text") if element.text]
+
+
+class Page(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.runs = set(), []
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+
+    def handle_data(self, data):
+        self.runs.append(data)
+
+
+async def test_hostile_names_are_text_in_every_view(world):
+    router, seller = await add_hostile(world)
+    buyer = await world.add_proxy(MATH)
+    found, purchase = await buyer.discover(IMAGE, start=[router]), await buyer.prepare(seller, IMAGE)
+    tables = [views.blocks(found), views.exchanges(found), views.agents([router, seller])]
+    tables += [await views.balances(router, seller), views.compare(dict.fromkeys(HOSTILE, found))]
+    tables += [views.table([{IMAGE: MATH}], title=IMAGE)]
+    objects = [world, router, seller.profile, seller.capability, found, found.answers[0], found.exchanges[0], purchase]
+    for markup in [*map(html_of, objects), *(t._repr_html_() for t in tables), views.document(seller.profile).markup]:
+        page = Page(markup)
+        assert "img" not in page.tags
+        assert all(name in "".join(page.runs) for name in HOSTILE)
+        assert all(run.count("$") <= 1 for run in page.runs), "MathJax would find a pair"
+
+    pictures = [views.sequence(found), views.timeline(found), views.delegation(found), views.network(world)]
+    for picture in [*pictures, views.knowledge(purchase, seller), *(table.picture for table in tables)]:
+        assert all(name in " ".join(texts(picture)) for name in HOSTILE), picture
+
+
+async def test_control_characters_and_long_names_break_no_picture(world, alice):
+    odd = await world.add_service("\x00\x1b[2J\u202e" + "W" * 190, lambda request: "\x0b" + "語" * 50_000)
+    reply = await alice.ask(odd, "hi")
+    for picture in (views.sequence(reply), views.timeline(reply), views.network(world)):
+        assert picture.width <= 840
+        assert not set("".join(texts(picture))) & set("\x00\x1b\x0b\u202e")
+    assert "\x1b" not in repr(views.blocks(reply))
+    assert len(html_of(reply)) < 6_000
+
+
+async def test_a_referral_shows_names(alice, hotels):
+    shown = "".join(Page(html_of(await alice.ask(hotels[0], "a bed"))).runs)
+    assert "far hostel" in shown
+    assert "0x" not in shown
+    assert html_of(dmas.Answer("made by hand")) is None
+
+
+@pytest.mark.parametrize(("strategy", "order"), [(dmas.dfs, DEPTH_FIRST), (dmas.bfs, BREADTH_FIRST)])
+async def test_the_graph_numbers_the_visits_and_knows_who_is_next(alice, hotels, strategy, order):
+    found = await alice.discover("a bed", start=hotels, strategy=strategy)
+    drawn = texts(views.delegation(found))
+    assert [drawn[drawn.index(str(number)) + 1] for number in range(1, 8)] == order
+    assert drawn[drawn.index("↺") + 1] == "top"
+    for at, event in enumerate(found.events):
+        if isinstance(event, Visited):
+            assert Progress.of(found.events[:at]).waiting[0][1] == event.agent.did
+
+
+async def test_no_label_overlaps_among_32_agents(world):
+    await dmas.add_agents(world)
+    placed = layout.lay_out([], graph.services_of(world))
+    assert (len(placed.nodes), placed.hidden) == (32, 0)
+    assert all(node.label == world[node.did].name and text_width(node.label) < node.width for node in placed.nodes)
+    for a, b in combinations(placed.nodes, 2):
+        assert abs(a.y - b.y) >= layout.NODE_HEIGHT or a.x + a.width <= b.x or b.x + b.width <= a.x
+
+
+async def test_a_large_world_shows_only_what_the_search_touched(world, alice, hotels, monkeypatch):
+    found = await alice.discover("a bed", start=hotels, stop=dmas.after(exchanges=1))
+    assert "inn" in texts(views.delegation(found, world))
+    monkeypatch.setattr(layout, "WHOLE_WORLD", 5)
+    drawn = texts(views.delegation(found, world))
+    assert {"top", "far", "hostel", "4 agents not drawn"} <= set(drawn)
+    assert "inn" not in drawn
+    assert {"top", "inn"} <= set(texts(views.network(world))), "with no search, a part is better than nothing"
+
+
+def test_a_huge_referral_is_cut_down_to_those_that_were_asked():
+    root, *many = [Party(f"did:{number}", f"agent {number}") for number in range(1_001)]
+    common = {"time": 0, "actor": root}
+    events = [SearchStarted(**common, strategy="dfs", candidates=(root,))]
+    events += [Visited(**common, agent=root, depth=0, referrer=None)]
+    events += [Referred(**common, agent=root, candidates=tuple(many))]
+    events += [Visited(**common, agent=many[-1], depth=1, referrer=root)]
+    assert {"agent 0", "agent 1000", "999 agents not drawn"} <= set(texts(views.delegation(events)))
+
+
+@pytest.mark.parametrize(("settlement", "on_chain"), [("paper", 3), ("escrow", 3), ("channel", 0)])
+async def test_the_sequence_has_seven_steps_and_the_real_blocks(world, shout, settlement, on_chain):
+    reply = await (await world.add_proxy("bob", settlement=settlement)).ask(shout, "hello")
+    drawn = texts(views.sequence(reply))
+    assert [text for text in drawn if text in dmas.events.STEPS.values()] == list(dmas.events.STEPS.values())
+    blocks = [int(text.split()[-1]) for text in drawn if "block " in text]
+    assert blocks == [row["block"] for row in views.blocks(reply).rows]
+    assert len(blocks) == on_chain
+
+
+async def test_a_failed_exchange_is_drawn_from_its_error(alice, shout):
+    shout.online = False
+    with pytest.raises(dmas.DmasError) as caught:
+        await alice.ask(shout, "hello")
+    drawn = texts(views.sequence(caught.value))
+    assert "✕ failed" in drawn
+    assert "check the request" not in drawn
+
+
+def test_the_timeline_counts_the_proxy_agents_waits_once():
+    alice, shout = Party("did:a", "alice"), Party("did:s", "shout")
+    events = [dmas.events.ExchangeStarted(time=10, actor=alice, exchange="x", service=shout, settlement="paper")]
+    events += [dmas.events.Waited(time=13, started=10, actor=actor, exchange="x") for actor in (alice, shout)]
+    events += [dmas.events.StepDone(time=14, actor=alice, exchange="x", number=7)]
+    assert {"4.00 s", "75% on-chain"} <= set(texts(views.timeline(events)))
+
+
+@pytest.mark.parametrize("settlement", ["paper", "escrow", "channel"])
+async def test_who_knows_what_after_each_step(world, shout, settlement):
+    walk = (await views.stepper(world, shout, "hello", settlement=settlement)).walk
+    learned = {}
+    for step in range(8):
+        for party, held in facts(walk.purchase, shout).items():
+            learned = {(party, fact.reveals): step for fact in held if fact.reveals} | learned
+        if step < 7:
+            await walk.advance()
+    assert learned == {
+        ("proxy", "question"): 0,
+        ("service", "question"): 3,
+        ("service", "answer"): 4,
+        ("service", "key"): 4,
+        ("proxy", "answer"): 7,
+        ("proxy", "key"): 7,
+    }
+    record, svg = walk.purchase.record, views.knowledge(walk.purchase, shout).svg
+    assert "HELLO" in svg
+    assert record.secret.hex()[:6] not in svg
+    assert record.salt.hex()[:6] not in svg
+
+
+async def test_tables_agree_with_the_exchange_and_everything_exports(alice, shout, tmp_path):
+    reply = await alice.ask(shout, "hello")
+    assert views.gas(reply).rows[-1]["gas"] == reply.exchange.gas
+    assert [row["hash"] for row in views.blocks(reply).rows] == reply.exchange.transactions
+    assert (await views.balances(shout)).rows[0]["can withdraw"] == "1,000 wei"
+    assert views.compare({"twice": [reply, await alice.ask(shout, "again")]}).rows[0]["fees"] == "2,000 wei"
+    for view in (views.sequence(reply), views.gas(reply)):
+        view.save(tmp_path / "view.svg")
+        view.save(tmp_path / "view.png")
+        width = int(ElementTree.parse(tmp_path / "view.svg").getroot().get("width"))
+        image = Image.open(io.BytesIO((tmp_path / "view.png").read_bytes()))
+        assert image.width == 2 * width
+        assert image.convert("L").getextrema()[0] < 60, "it has ink on it"
+        for bad in ("view.gif", "missing/view.svg"):
+            with pytest.raises(dmas.errors.InputError):
+                view.save(tmp_path / bad)
+
+
+def test_a_table_takes_dicts_a_dict_or_a_frame_and_says_what_it_leaves_out():
+    rows = [{"name": "a", "gas": 21_000}]
+    assert views.table(pandas.DataFrame(rows).set_index("name")).rows == views.table(iter(rows)).rows == rows
+    assert "21,000" in repr(views.table(rows[0]))
+    assert "and 800 more rows" in views.table(rows * 1_000).markup
+    assert "nothing to show" in texts(views.table([]).picture)
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda: views.table([1, 2]),
+        lambda: views.sequence("hello"),
+        lambda: views.sequence([]),
+        lambda: views.timeline({}),
+        lambda: views.delegation({}),
+        lambda: views.gas(dmas.Answer("made by hand")),
+        lambda: views.source("Missing.sol"),
+        lambda: views.source("Payment.sol", "missing"),
+        lambda: views.source(3),
+    ],
+)
+def test_misuse_is_named(misuse):
+    with pytest.raises(dmas.errors.InputError):
+        misuse()
+
+
+def test_refused_wants_the_error_that_it_was_told_of(capsys):
+    with views.refused():
+        raise dmas.errors.Tampered("a flipped byte")
+    assert "Tampered: a flipped byte" in capsys.readouterr().out
+    with pytest.raises(AssertionError), views.refused():
+        pass
+    with pytest.raises(dmas.errors.Expired), views.refused(dmas.errors.Tampered):
+        raise dmas.errors.Expired("another error")
+
+
+@pytest.mark.parametrize(
+    ("wei", "shown"), [(0, "0 wei"), (1_000, "1,000 wei"), (10**11, "100 gwei"), (10**19, "10 ETH")]
+)
+def test_money(wei, shown):
+    assert views.money(wei) == shown
+
+
+def test_importing_the_views_loads_no_widgets_or_plots():
+    code = "import sys, dmas.views; sys.exit(bool({'ipywidgets', 'matplotlib', 'seaborn'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

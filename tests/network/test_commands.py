@@ -46,31 +46,48 @@ async def profile(world, name):
     return found
 
 
-async def test_the_commands_of_the_page_run_a_network_that_survives_a_restart(shell):
+async def test_the_commands_of_the_page(shell):
     """They run as written, but for the node's port, which is one that is free."""
     page = (paths.ROOT / "docs/network.md").read_text(encoding="utf-8").replace("8545", str(free_port()))
     section = page.split("## On one machine")[1].split("\n## ")[0]
     Path("shout.py").write_text(re.findall(r"```python\n(.*?)```", section, re.S)[0])
-    lines = "".join(re.findall(r"```sh\n(.*?)```", section, re.S)).splitlines()
-    dids = set()
-    for _ in range(2):
-        daemons, said = {}, {}
-        for line in lines:
-            if (command := line.split()[1]) in ("node", "serve"):
-                daemons[command] = await shell.daemon(line)
-            else:
-                said[command] = await shell.run(line)
-        assert "shout: SHOUT HELLO" in said["ask"] and "SHOUT HELLO" in said["audit"]
-        assert "shout: 1,000,000 wei" in said["withdraw"]
-        dids.add(re.search(r"did:ethr:\S+", await daemons["serve"].stop())[0])
-        await daemons["node"].stop()
-    assert "deployed already" in said["deploy"] and len(dids) == 1
+    daemons, said = [], {}
+    for line in "".join(re.findall(r"```sh\n(.*?)```", section, re.S)).splitlines():
+        if (command := line.split()[1]) in ("node", "serve"):
+            daemons.append(await shell.daemon(line))
+        else:
+            said[command] = await shell.run(line)
+    assert "shout: SHOUT HELLO" in said["ask"]
+    assert "Audit passed" in said["audit"] and "The proxy agent paid the fee" in said["audit"]
+    assert "shout: 1,000,000 wei" in said["withdraw"]
+    for daemon in reversed(daemons):
+        await daemon.stop()
+
+
+async def test_a_node_keeps_its_chain_between_runs(shell, capsys):
+    port = free_port()
+    start, deploy = f"dmas node --port {port} --block-time 0.1", f"dmas deploy --chain http://127.0.0.1:{port}"
+    node = await shell.daemon(start)
+    with pytest.raises(InputError, match="another node is running"):
+        await call("dmas node --port 0")
+    await call(deploy)
+    world = await dmas.World.create(deployment="deployment.json", state="dmas-state")
+    await (await world.add_proxy("alice")).ask(await world.add_service("shout", lambda request: "HI", fee=7), "hi")
+    await world.close(settle=False)
+    await node.stop()
+
+    node = await shell.daemon(start)
+    await call(deploy)
+    assert "deployed already" in capsys.readouterr().err
+    assert await withdrawn(capsys) == {"shout": 7}
+    await node.stop()
 
 
 async def test_a_node_leaves_a_damaged_chain_untouched(shell):
     Path("dmas-state").mkdir()
     Path("dmas-state/chain.json").write_text('{"block":')
-    assert "chain.json" in await shell.run("dmas node --port 0", status=2)
+    with pytest.raises(NodeUnreachable, match=r"chain\.json"):
+        await call("dmas node --port 0")
     assert Path("dmas-state/chain.json").read_text() == '{"block":'
 
 

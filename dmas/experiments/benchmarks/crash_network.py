@@ -119,7 +119,7 @@ class Network:
 
     def _promised(self, proxy: Part) -> set[str]:
         journal = self._home(proxy).journal(self.world.contracts)
-        records = journal.entries("purchase", PurchaseRecord)
+        records = [record for record in journal.entries("purchase", PurchaseRecord) if record.stage != "abandoned"]
         journal.close()
         return {Payload.decode(record.payload).text for record in records if record.response.fee}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dmas.chain.node import Node
 from dmas.experiments.workload import Workload, keyed
-from dmas.protocol.errors import InputError, NodeUnreachable
+from dmas.protocol.errors import NodeUnreachable
 from dmas.protocol.replies import Decline, Request
 
 
@@ -21,8 +21,7 @@ def faults(workload: Workload) -> Iterator[None]:
     world, wanted = workload.world, workload.parameters
     agents = sorted(world.services, key=lambda agent: keyed(wanted.seed, "fault", agent.name).random())
     roots = [agent for agent in agents if agent.did in {root.did for root in workload.roots}]
-    if wanted.censoring > len(roots):
-        raise InputError(f"censoring cannot be {wanted.censoring}: requests start at {len(roots)} routers")
+    wanted.require_routers(len(roots))
     for router in roots[: wanted.censoring]:
         router.handler = _refuse
 

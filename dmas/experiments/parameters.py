@@ -28,7 +28,7 @@ class Checked(BaseModel):
             super().__init__(**values)
         except ValidationError as invalid:
             first = invalid.errors()[0]
-            key = ".".join(map(str, first["loc"][:1]))
+            key = ".".join(map(str, first["loc"]))
             problem = first["msg"].removeprefix("Value error, ")
             raise InputError(f"{key} cannot be {str(first['input'])[:60]!r}: {problem}" if key else problem) from None
 
@@ -78,6 +78,11 @@ class Parameters(Checked):
     def world_file(self) -> str | None:
         """The agents CSV, if the world is a file of the user's."""
         return None if self.world == "default" or self.world.isdecimal() else self.world
+
+    def require_routers(self, count: int) -> None:
+        """Refuse a world whose requests start at fewer routers than are to censor."""
+        if self.censoring > count:
+            raise InputError(f"censoring cannot be {self.censoring}: requests start at {count} routers")
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

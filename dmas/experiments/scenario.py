@@ -17,6 +17,8 @@ from pydantic import Field, field_validator
 
 from dmas import paths
 from dmas.catalog.choices import choose_model, choose_selector, choose_strategy
+from dmas.catalog.generated import generate_rows
+from dmas.catalog.populate import DEFAULT_AGENTS
 from dmas.catalog.rows import read_agents
 from dmas.experiments import provenance
 from dmas.experiments.parameters import Checked, Parameters
@@ -100,10 +102,13 @@ def read_scenario(path: str | Path) -> Scenario:
         written = _parse(content)
         with contextlib.chdir(file.parent):
             notebook = _notebook(written.notebook or NOTEBOOK)
+            runs = list(dict.fromkeys(_expand(written)))
+            for world in dict.fromkeys(run.world for run in runs):
+                _check_world(max((run for run in runs if run.world == world), key=lambda run: run.censoring))
             files = cache(partial(_files, others=tuple(written.files)))
             jobs = [
                 Job(run, notebook, files(run.strategy, run.selector, run.model, run.world_file), written.timeout)
-                for run in dict.fromkeys(_expand(written))
+                for run in runs
             ]
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
@@ -117,6 +122,8 @@ def _parse(content: bytes) -> _File:
         raise InputError(f"it is not valid YAML: {' '.join(str(error).split())[:300]}") from None
     if not isinstance(document, dict):
         raise InputError("a scenario holds the keys `parameters`, `grid` and `repeats`")
+    if stray := document.keys() & Parameters.model_fields.keys():
+        raise InputError(f"{min(stray)!r} belongs under `parameters` or `grid`")
     return _File(**document)
 
 
@@ -124,6 +131,8 @@ def _expand(written: _File) -> Iterator[Parameters]:
     for key, values in (item for part in written.grid for item in part.items()):
         if not values:
             raise InputError(f"the grid gives {key!r} no values")
+        if key == "seed" and written.repeats > 1:
+            raise InputError("repeats already vary the seed, so give the first one under `parameters`")
     count = written.repeats * sum(math.prod(map(len, part.values())) for part in written.grid)
     if count > MAX_RUNS:
         raise InputError(f"it makes {count:,} runs; the limit is {MAX_RUNS:,}")
@@ -144,12 +153,15 @@ def _notebook(path: str | Path) -> str:
     return content.decode()
 
 
+def _check_world(run: Parameters) -> None:
+    rows = generate_rows(int(run.world)) if run.world.isdecimal() else read_agents(run.world_file or DEFAULT_AGENTS)
+    run.require_routers(sum(row.router is None for row in rows))
+
+
 def _files(strategy: str, selector: str, model: str, world: str | None, others: tuple[str, ...]) -> dict[str, bytes]:
     """Checks these names, and gives the user's files behind them."""
     choose_strategy(strategy)
     choose_selector(selector, choose_model(model))
-    if world:
-        read_agents(world)
     modules = [f"{spec.partition(':')[0].replace('.', '/')}.py" for spec in (strategy, selector) if ":" in spec]
     names = [*others, *filter(_is_file, modules), *filter(None, [world])]
     return {_inside(name): paths.read_file(name) for name in names}

@@ -20,7 +20,7 @@ from dmas.protocol.errors import DamagedFile, InputError
 
 # Rough seconds, to order the runs and to say how long is left. No result depends on them.
 _START_SECONDS = 5
-_EXCHANGE_SECONDS = {"none": 0.002, "paper": 0.03, "escrow": 0.035, "channel": 0.03}
+_EXCHANGE_SECONDS = {"none": 0.002, "paper": 0.035, "escrow": 0.04, "channel": 0.03}
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ def _papermill(job: Job, source: Path, executed: Path, folder: Path) -> str:
             kernel_name="python3",
             progress_bar=False,
             start_timeout=180,
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL"],  # or each kernel writes over the progress
             execution_timeout=job.timeout,
             resources={"metadata": {"path": str(folder)}},  # `cwd` would move the worker's other threads too
         )

@@ -1,0 +1,119 @@
+"""One run of the workload."""
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from dmas import DmasError
+from dmas.experiments import Parameters, Results, agreement, run_workload
+from dmas.experiments.workload import Workload
+from dmas.protocol.errors import InputError
+from tests.experiments.rows import TIMINGS, assert_adds_up
+
+SMALL = Parameters(proxies=1, requests=3, world="6")
+
+
+async def test_the_papers_workload_is_eight_exchanges_a_request_and_paired_with_the_centralized_one():
+    paper = await run_workload(Parameters(proxies=2, requests=2))
+    central = await run_workload(Parameters(proxies=2, requests=2, settlement="centralized"))
+    assert_adds_up(paper)
+    assert list(paper.requests["exchanges"]) == [8] * 4
+    assert paper.exchanges.groupby("outcome")["transactions"].sum().to_dict() == {"answer": 48, "referral": 48}
+    assert list(paper.exchanges["agent"]) == list(central.exchanges["agent"])
+    assert list(paper.requests["off_chain"]) == pytest.approx(list(central.requests["total"]), abs=1e-9)
+    assert paper.runs["gas_exchanges"].sum() == paper.requests["gas"].sum() > 0
+    assert central.runs.filter(like="gas_").drop(columns="gas_limit").sum(axis=None) == 0
+    assert set(paper.exchanges["timing"]) == {"simulated"}
+    assert set(paper.exchanges["model_timing"]) == {"assumed"}
+
+
+@pytest.mark.parametrize("settlement", ["escrow", "channel"])
+async def test_timings_depend_on_the_seed_and_not_on_keys_or_salts(settlement):
+    congested = SMALL.but(proxies=3, requests=2, slots=2, settlement=settlement, block_time=0.7, fanout=2, answers=1)
+    first, again, other = [await run_workload(p) for p in (congested, congested, congested.but(seed=1))]
+    assert_adds_up(first)
+    assert first.exchanges[[*TIMINGS, "agent"]].equals(again.exchanges[[*TIMINGS, "agent"]])
+    assert list(first.requests["off_chain"]) != list(other.requests["off_chain"])
+
+
+async def test_the_same_agents_fail_in_both_systems():
+    runs = [await run_workload(SMALL.but(failing=0.5, fanout=9, settlement=name)) for name in ("none", "paper")]
+    central, paper = (run.exchanges[["agent", "outcome"]] for run in runs)
+    assert central.equals(paper)
+    assert "failed" in set(paper["outcome"])
+    assert_adds_up(runs[1])
+
+
+@pytest.mark.parametrize(
+    ("changes", "found"),
+    [
+        ({"censoring": 2}, False),
+        ({"censoring": 2, "bypass": True}, True),
+        ({"outage": "host", "bypass": True}, True),
+        ({"outage": "host", "bypass": True, "settlement": "none"}, False),
+        ({"outage": "node"}, False),
+        ({"outage": "node", "settlement": "none"}, True),
+    ],
+)
+async def test_what_a_fault_does(changes, found):
+    results = await run_workload(SMALL.but(requests=2, **changes))
+    assert list(results.requests["found"]) == [found, found]
+
+
+async def test_an_exchange_that_fails_for_no_given_reason_fails_the_run(monkeypatch):
+    monkeypatch.setattr(Workload, "_latency", lambda *arguments: 1 / 0)
+    with pytest.raises(DmasError, match="ZeroDivisionError"):
+        await run_workload(SMALL.but(settlement="none"))
+
+
+def test_parameters_may_arrive_as_text():
+    given = Parameters.among({"proxies": "3", "bypass": "false", "world": 40, "out": "rows"})
+    assert (given.proxies, given.bypass, given.world) == (3, False, "40")
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"proxys": 2}, "did you mean 'proxies'"),
+        ({"proxies": 0}, "proxies cannot be '0'"),
+        ({"block_time": "nan"}, "block_time cannot be"),
+        ({"chain": "anvil"}, "needs clock=real"),
+        ({"model": "any"}, "needs clock=real"),
+        ({"clock": "real", "chain": "http://127.0.0.1:1/secret"}, "no path or password"),
+        ({"world": "1"}, "from 2 to"),
+    ],
+)
+def test_bad_parameters_are_refused(values, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        Parameters(**values)
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.needs("node")
+async def test_a_measured_run_on_anvil_over_http_has_a_simulated_twin():
+    simulated = SMALL.but(requests=1, block_time=0.25, model_seconds=0.1)
+    measured = await run_workload(simulated.but(clock="real", chain="anvil", transport="http"))
+    assert_adds_up(measured)
+    assert list(measured.requests["timing"]) == ["measured"]
+    assert (measured.exchanges[["on_chain", "off_chain"]] > 0).all(axis=None)
+    assert len(agreement(Results.join([measured, await run_workload(simulated)])).table) == 1
+
+
+@pytest.mark.needs(module="openai")
+async def test_a_real_endpoint_is_called_once_an_exchange_and_its_key_is_in_no_row(monkeypatch):
+    calls = []
+
+    async def complete(request):
+        calls.append(await request.json())
+        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "Yes."}}
+        return web.json_response({"id": "1", "model": "tiny", "choices": [choice]})
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", complete)
+    async with TestServer(app, host="127.0.0.1") as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", str(server.make_url("/v1")))
+        monkeypatch.setenv("OPENAI_API_KEY", "hush")
+        results = await run_workload(SMALL.but(requests=1, clock="real", block_time=0, model="tiny"))
+    assert len(calls) == len(results.exchanges) == 4
+    assert set(results.requests["model_timing"]) == {"measured"}
+    assert "hush" not in results.exchanges.to_csv()

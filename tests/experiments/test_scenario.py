@@ -1,0 +1,74 @@
+"""Scenario files."""
+
+import pytest
+
+from dmas import paths
+from dmas.experiments.scenario import read_scenario
+from dmas.protocol.errors import InputError
+
+RUNS = {"smoke": 8, "paper-measured": 36, "paper-simulated": 90, "block-time": 36, "strategies": 36, "resilience": 60}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "mine.yml").write_bytes(text.encode(encoding))
+        return read_scenario(tmp_path / "mine.yml")
+
+    return read
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_shipped_scenarios_expand(name):
+    assert len({job.key for job in read_scenario(paths.DATA / f"{name}.yml").jobs}) == RUNS[name]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_every_point_gets_the_same_seeds_and_no_run_comes_twice(read, encoding):
+    text = "repeats: 2\r\nparameters: {seed: 010}\r\ngrid:\r\n- {proxies: [1, 2]}\r\n- {proxies: 2, bypass: no}\r\n"
+    runs = [(job.parameters.proxies, job.parameters.seed) for job in read(text, encoding).jobs]
+    assert runs == [(1, 10), (2, 10), (1, 11), (2, 11)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("repeat: 2", "did you mean 'repeats'"),
+        ("proxies: [1, 2]", "under `parameters` or `grid`"),
+        ("grid: {setlement: [paper]}", "did you mean 'settlement'"),
+        ("grid: {proxies: [1, many]}", "proxies cannot be 'many'"),
+        ("grid: {proxies: []}", "no values"),
+        ("grid: [1, 2]", "gives each parameter its values"),
+        ("parameters: {proxies: [1, 2]}", "parameters.proxies cannot be"),
+        ("parameters: {strategy: dsf}", "no strategy 'dsf'"),
+        ("parameters: {selector: 'nowhere:pick'}", "cannot import"),
+        ("parameters: {world: missing.csv}", "missing.csv"),
+        ("parameters: {censoring: 5}", "4 routers"),
+        ("parameters: {chain: anvil}", "clock=real"),
+        ("grid:\n  proxies: [1]\n  proxies: [2]", "line 3 gives 'proxies' a second time"),
+        ("grid: {seed: [0, 1]}\nrepeats: 2", "repeats already vary the seed"),
+        ("repeats: 9000\ngrid: {proxies: [1, 2]}", "18,000 runs"),
+        ("files: [../other.py]", "scenario's folder"),
+        ("notebook: mine.yml", "not a notebook"),
+        ("version: 2", "version cannot be '2'"),
+        ("grid: {proxies: [1", "not valid YAML"),
+        ("", "holds the keys"),
+        ("[" * 5_000, "not valid YAML"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_bad_file_is_refused_with_its_cause(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_a_run_changes_with_the_files_that_it_uses(read, tmp_path):
+    def key(module, agents):
+        (tmp_path / "keyed_strategy.py").write_text(f"from dmas import {module} as walk\n")
+        (tmp_path / "agents.csv").write_text(f"name,description\n{agents},Answers\n")
+        [job] = read("parameters: {strategy: 'keyed_strategy:walk', world: agents.csv}").jobs
+        assert set(job.files) == {"keyed_strategy.py", "agents.csv"}
+        return job.key
+
+    assert key("dfs", "a") == key("dfs", "a")
+    assert len({key("dfs", "a"), key("bfs", "a"), key("dfs", "b")}) == 3

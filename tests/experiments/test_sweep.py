@@ -1,0 +1,208 @@
+"""`dmas sweep`, with real Dask workers and real kernels."""
+
+import asyncio
+import itertools
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+import nbformat
+import pandas as pd
+import pytest
+
+from dmas import paths
+from dmas.chain.anvil import free_port
+from dmas.experiments import Results, provenance, run_workload
+from dmas.experiments.scenario import read_scenario
+from dmas.experiments.sweep import Sweep
+from dmas.protocol.errors import InputError
+from tests.experiments.rows import TIMINGS, assert_adds_up, made_up
+
+SMOKE = paths.DATA / "smoke.yml"
+DMAS = [sys.executable, "-m", "dmas"]
+
+# In place of the workload: notes when it ran, fails while a file says so, and hands in ready-made rows.
+QUICK = """
+import pathlib, shutil, time
+here, began = pathlib.Path({here!r}), time.time()
+assert not (here / f"break-{{proxies}}").exists(), "=broken on purpose"
+time.sleep(0.3)
+shutil.copytree(here / f"rows-{{proxies}}", out)
+with (here / "log").open("a") as log:
+    print(proxies, clock, began, time.time(), file=log)
+"""
+
+
+class Quick:
+    """Sweeps of a notebook that takes no time."""
+
+    def __init__(self, folder):
+        self.folder, self.out = folder, folder / "out"
+        cells = [nbformat.v4.new_code_cell(source) for source in ("", QUICK.format(here=str(folder)))]
+        cells[0].metadata.tags = ["parameters"]
+        language = {"kernelspec": {"name": "python3", "display_name": "Python", "language": "python"}}
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=language), folder / "quick.ipynb")
+        for proxies in range(1, 7):
+            made_up(8, proxies, proxies=proxies).write(folder / f"rows-{proxies}")
+
+    def plan(self, text, name="mine"):
+        (file := self.folder / f"{name}.yml").write_text(f"notebook: quick.ipynb\n{text}")
+        return Sweep(read_scenario(file), self.out)
+
+    def run(self, text, report=print, workers=1):
+        (sweep := self.plan(text)).run(report, workers=workers)
+        return sweep
+
+    @property
+    def log(self):
+        return pd.read_csv(self.folder / "log", sep=" ", names=["proxies", "clock", "began", "ended"])
+
+    @property
+    def in_rows(self):
+        return list(Results.read(self.out).runs["proxies"])
+
+
+@pytest.fixture
+def quick(tmp_path):
+    return Quick(tmp_path)
+
+
+def timings(results):
+    return results.exchanges[[*TIMINGS, "agent"]]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@contextmanager
+def started(*command, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    out = tmp_path_factory.mktemp("smoke")
+    done = subprocess.run([*DMAS, "sweep", SMOKE, "--out", out, "--workers", "2"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "[8/8]" in done.stderr
+    return out
+
+
+@pytest.mark.timeout(900)
+def test_the_smoke_sweep_keeps_rows_and_notebooks_and_times_as_one_process_does(smoke):
+    results = Results.read(smoke)
+    assert (len(results.runs), len(results.requests), len(results.exchanges)) == (8, 32, 256)
+    assert_adds_up(results)
+    assert {path.stem for path in smoke.glob("runs/*.ipynb")} == set(results.runs["run"])
+    alone = asyncio.run(run_workload(read_scenario(SMOKE).jobs[3].parameters))
+    swept = results.only(settlement="paper", proxies=3, seed=0)
+    assert timings(swept).reset_index(drop=True).equals(timings(alone))
+
+
+def test_a_failed_run_is_reported_and_left_out_and_only_it_is_redone(quick):
+    (broken := quick.folder / "break-2").touch()
+    [failure] = quick.run("grid: {proxies: [1, 2]}").failures
+    assert (failure.what, failure.error) == ("proxies=2 seed=0", "AssertionError: =broken on purpose")
+    assert "broken on purpose" in str(nbformat.read(failure.notebook, 4).cells[-1].outputs)
+    assert failure.run in (quick.out / "failed.csv").read_text()
+    assert quick.in_rows == [1]
+
+    broken.unlink()
+    assert not quick.run("grid: {proxies: [1, 2]}").failures
+    assert list(quick.log["proxies"]) == quick.in_rows == [1, 2]
+    assert not failure.notebook.exists()
+    assert not (quick.out / "failed.csv").exists()
+
+
+def test_an_interrupted_sweep_resumes_and_nothing_stale_is_reused(quick, monkeypatch):
+    def interrupt(line):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        quick.run(grid := "parameters: {clock: real}\ngrid: {proxies: [1, 2]}", interrupt)
+    assert quick.in_rows == [1]
+    quick.run(grid)
+    assert list(quick.log["proxies"]) == quick.in_rows == [1, 2]
+
+    quick.run("parameters: {clock: real}\ngrid: {proxies: [2]}")
+    assert (len(quick.log), quick.in_rows) == (2, [2])
+    assert len(quick.plan(grid).missing) == 0
+    assert len(quick.plan(grid.replace("real", "real, slots: 3")).missing) == 2
+    with pytest.raises(InputError, match="holds the rows of 'mine'"):
+        quick.plan(grid, "other").run(print)
+
+    next(quick.out.glob("runs/*.json")).write_text('{"version": 1, "runs": "cut sho')
+    assert len(quick.plan(grid).missing) == 1
+    monkeypatch.setattr(provenance, "software", lambda: "edited")
+    assert len(quick.plan(grid).missing) == 2
+
+
+def test_a_measured_run_shares_the_machine_with_no_other(quick):
+    quick.run("grid:\n- {proxies: [1, 2], clock: real}\n- {proxies: [3, 4]}", workers=2)
+    assert sorted(quick.in_rows) == [1, 2, 3, 4]
+    for one, other in itertools.permutations(quick.log.itertuples(), 2):
+        assert one.clock == "virtual" or one.ended < other.began or other.ended < one.began
+    assert list(quick.log["clock"]) == ["virtual", "virtual", "real", "real"]
+
+
+def test_a_misspelt_key_is_refused_before_anything_starts(tmp_path):
+    (file := tmp_path / "typo.yml").write_text("grid: {proxys: [1]}")
+    done = subprocess.run([*DMAS, "sweep", file, "--out", tmp_path / "out"], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr.strip().endswith("there is no key 'proxys'; did you mean 'proxies'?")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.full
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGINT")
+def test_ctrl_c_keeps_what_is_done(quick):
+    quick.plan(grid := "grid: {proxies: [1, 2, 3, 4, 5, 6]}")
+    command = [*DMAS, "sweep", quick.folder / "mine.yml", "--out", quick.out, "--workers", "1"]
+    with started(*command, stderr=subprocess.PIPE, text=True) as sweep:
+        assert any("[1/6]" in line for line in sweep.stderr)
+        sweep.send_signal(signal.SIGINT)
+        said = sweep.stderr.read()
+        assert sweep.wait() == 130
+    assert "The same command resumes" in said
+    assert "Traceback" not in said
+    assert 0 < len(quick.plan(grid).missing) == 6 - len(quick.in_rows) < 6
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1_800)
+def test_timings_are_the_same_on_one_worker_on_two_and_on_a_cluster_that_loses_one(smoke, tmp_path):
+    subprocess.run([*DMAS, "sweep", SMOKE, "--out", tmp_path / "one", "--workers", "1"], check=True)
+
+    port, dask = free_port(), [sys.executable, "-m", "dask"]
+    address, out = f"tcp://127.0.0.1:{port}", tmp_path / "cluster"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+        stack.enter_context(started(*dask, "scheduler", "--port", str(port), *local))
+        worker = [*dask, "worker", address, "--no-nanny", "--nthreads", "1", "--local-directory", tmp_path, *local]
+        workers = [stack.enter_context(started(*worker, cwd=tmp_path)) for _ in range(2)]
+        sweep = stack.enter_context(started(*DMAS, "sweep", SMOKE, "--out", out, "--scheduler", address))
+        wait_until(lambda: len(list(out.glob("runs/*.json"))) >= 2 or sweep.poll() is not None)
+        assert sweep.poll() is None
+        workers[0].kill()
+        assert sweep.wait() == 0
+
+    for other in (tmp_path / "one", out):
+        assert timings(Results.read(other)).equals(timings(Results.read(smoke)))
+
+
+@pytest.mark.full
+def test_the_notebook_runs_under_plain_papermill(tmp_path):
+    flags = {"proxies": "1", "requests": "1", "settlement": "none", "bypass": "false", "world": "6", "out": "rows"}
+    command = [sys.executable, "-m", "papermill", paths.NOTEBOOKS / "08_scalability_run.ipynb", "out.ipynb"]
+    subprocess.run(command + [word for flag in flags.items() for word in ("-p", *flag)], cwd=tmp_path, check=True)
+    assert len(Results.read(tmp_path / "rows").only(settlement="none", bypass=False).exchanges) == 4

@@ -83,6 +83,8 @@ def serve(
             )
             cleanup.push_async_callback(world.close, settle=False)
             await network.ready_keys(world.chain, state, "services", [row.name for row in rows], keystore)
+            if not (url or world.chain.is_development):
+                cli.note(f"With no --url, the endpoint that is published is on {host}. Others may not reach that.")
             _start_log()
             transport.status, stop = "starting", network.stop_signal()
             await dmas.add_agents(world, choices.played_by(llm, rows), selector=routing, settlements=settlement)

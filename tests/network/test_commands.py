@@ -223,6 +223,17 @@ async def test_withdraw_beside_a_running_server_forfeits_no_voucher(shell, deplo
     assert first.get("you", 0) + second.get("you", 0) == 999_000
 
 
+async def test_withdraw_reaches_a_condition_of_ones_own_and_a_revoked_agents_new_controller(deployed, capsys):
+    world = await dmas.World.create(deployment="deployment.json", state="dmas-state")
+    own = dmas.Condition(await world.deploy(world.contracts.payment.artifact, world.contracts.ledger))
+    service = await world.add_service("picky", lambda request: "yes", fee=7, condition=own)
+    await (await world.add_proxy("alice", conditions=[own])).ask(service, "well?")
+    await service.rotate_controller()
+    await service.revoke()
+    await world.close(settle=False)
+    assert await withdrawn(capsys) == {"picky": 7}
+
+
 async def test_one_damaged_journal_does_not_hold_up_the_other_agents_money(deployed, capsys):
     world = await dmas.World.create(deployment="deployment.json", state="dmas-state")
     alice = await world.add_proxy("alice")

@@ -52,7 +52,7 @@ async def test_from_an_empty_folder_to_a_withdrawal(shell, node, capsys):
 
     await fund(node, (own := Account.create()).address)
     server = await shell.daemon(f"dmas serve handlers:shout --fee 1000 {chain} {keystore(own)}")
-    assert own.address.lower() in server.output.lower()
+    assert own.address.lower() in server.output.lower() and "Others may not reach" in server.output
 
     ask = f"dmas ask 'shout hello' --deployment deployment.json --state dmas-state --budget 1000 {chain}"
     with pytest.raises(InputError, match="an account has one DID"):

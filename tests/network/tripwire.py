@@ -8,6 +8,7 @@ import os
 import signal
 from collections import Counter
 from dataclasses import dataclass
+from inspect import iscoroutinefunction
 
 import rlp
 
@@ -34,32 +35,23 @@ class Tripwire:
         def follow(owner, method, name):
             original = getattr(owner, method)
 
-            def wrapper(*args):
-                result = original(*args)
+            def after(args, result):
                 if effect := name(*args):
                     passed(effect)
                 return result
 
-            setattr(owner, method, wrapper)
+            async def awaiting(*args):
+                return after(args, await original(*args))
 
-        def follow_async(owner, method, name):
-            original = getattr(owner, method)
-
-            async def wrapper(*args):
-                result = await original(*args)
-                if effect := name(*args):
-                    passed(effect)
-                return result
-
-            setattr(owner, method, wrapper)
+            setattr(owner, method, awaiting if iscoroutinefunction(original) else lambda *a: after(a, original(*a)))
 
         follow(dmas.SqliteJournal, "put", lambda _, kind, key, record, *rest: _written(kind, record))
         follow(world.chain.trace, "add", lambda event: isinstance(event, StepDone) and f"step {event.number}")
-        follow_async(world.chain.node, "make_request", _sent)
-        follow_async(world.transport, "send", lambda endpoint, route, message: f"response to {route}")
-        follow_async(dmas.ServiceAgent, "receive", lambda _, route, message: f"about to answer {route}")
-        follow_async(dmas.DiskStore, "put", lambda *_: "envelope stored")
-        follow_async(world.chain.clock, "call", lambda *_: "handler ran")
+        follow(world.chain.node, "make_request", _sent)
+        follow(world.transport, "send", lambda endpoint, route, message: f"response to {route}")
+        follow(dmas.ServiceAgent, "receive", lambda _, route, message: f"about to answer {route}")
+        follow(dmas.DiskStore, "put", lambda *_: "envelope stored")
+        follow(world.chain.clock, "call", lambda *_: "handler ran")
 
 
 def _written(kind, record):

@@ -13,7 +13,7 @@ from dmas.views.runs import Run, by_exchange, events_of, only
 from dmas.views.wording import count
 
 MAX_BARS = 60  # for each run
-_WIDTH, _LEFT, _RIGHT, _ROW = 840, 170, 680, 20
+_WIDTH, _LEFT, _RIGHT, _ROW = 840, 215, 680, 20
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ async def open_notebook(path, home, height=1000):
     """Gives the page, 1280 pixels wide, once the kernel is ready."""
     from playwright.async_api import async_playwright, expect
 
-    expect.set_options(timeout=120_000)
+    expect.set_options(timeout=60_000)
     with server(path.parent, home) as process:
         async with async_playwright() as playwright:
             browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)

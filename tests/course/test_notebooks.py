@@ -76,7 +76,7 @@ def test_the_tour_links_to_every_notebook():
 def test_one_parameter_moves_deployment_to_anvil():
     ran = execute(with_answers(read("01_deploy_contracts")), chain="anvil")
     assert complaints(ran) == []
-    assert "<b>anvil" in text_of(ran)
+    assert "the node at 127.0.0.1" in text_of(ran)
 
 
 def test_deployment_runs_without_node(monkeypatch, tmp_path):

@@ -122,7 +122,7 @@ async def test_the_stepper_tries_every_trick_and_then_finishes_honestly(world, s
         await click(stepper, stepper.next, stepper.next)
         assert (stepper.walk.done, stepper.notice.value) == (step, "")
     assert all("Caught" in verdicts[step] and CAUGHT.get(step, "") in verdicts[step] for step in (1, *CAUGHT))
-    assert ("made 1,000 wei" if settlement == "paper" else "made 0 wei") in verdicts[6]
+    assert ("withdraw 1,000 wei" if settlement == "paper" else "withdraw 0 wei") in verdicts[6]
     assert ("Not caught" in verdicts[6]) == (settlement == "paper")
     assert "HELLO" in stepper.diagram.value
     sent = [event for event in stepper.walk.purchase.events if isinstance(event, Transaction)]

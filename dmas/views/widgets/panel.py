@@ -20,7 +20,7 @@ _STYLE = f"""<style>
 .dmas .widget-box {{ overflow: visible; }}
 .dmas svg {{ display: block; max-width: 100%; height: auto; }}
 .dmas .jupyter-button, .dmas input[type=text], .dmas select {{ border-radius: 5px !important; }}
-.dmas .jupyter-button.mod-primary {{ background: {palette.PROXY}; }}
+.dmas .jupyter-button.mod-primary {{ background: {palette.PROXY}; color: white; }}
 .dmas .widget-toggle-button.mod-active {{ background: {palette.BAD}; color: white; box-shadow: none; }}
 .dmas table {{ border-collapse: collapse; font-size: 12px; width: 100%; }}
 .dmas td, .dmas th {{ padding: 2px 8px; border-bottom: 1px solid #8a929c33; }}

@@ -64,7 +64,6 @@ class Stepper(Panel):
         self.next, self.restart = button("Next", "step-forward", primary=True), button("Restart", "undo")
         self.tamper = ui.ToggleButton(description="Tamper", icon="bolt", layout={"width": "auto", "flex": "none"})
         self.track, self.story, self.cards, self.diagram = ui.HTML(), ui.HTML(), ui.HTML(), ui.HTML()
-        self.cards.add_class("dmas-knowledge")
         asking = field("Request", self.text, 4), field("Settlement", self.settlement)
         self.show(row(*asking, self.next, self.tamper, self.restart), self.track, self.story, self.notice)
         self.children += (self.cards, self.diagram)
@@ -126,8 +125,9 @@ class Stepper(Panel):
             return card(NEUTRAL, "Done", body=paragraph("Restart, or choose another settlement."))
         if self.tamper.value:
             return card(BAD, f"Next: step {step}, tampered with", body=paragraph(TRICKS[step]))
-        story = _RETOLD.get((self.walk.purchase.settlement.name, step), _STORY[step])
-        return card(_colour(step), f"Next: step {step}, {STEPS[step]}", body=paragraph(story))
+        name = self.walk.purchase.settlement.name
+        story = paragraph(_RETOLD.get((name, step), _STORY[step]))
+        return card(_colour(step), f"Next: step {step}, {STEPS[step]}", f"{name} settlement", story)
 
 
 def _colour(step: int) -> str:

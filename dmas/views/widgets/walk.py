@@ -98,7 +98,7 @@ class Walk:
         return await self.service.release_key(self.purchase.key_request())
 
     async def _keep_key(self) -> str:
-        gained = f"The payment made {money(self._gained)} the service agent's to withdraw, with no key given."
+        gained = f"With no key given, the service agent can withdraw {money(self._gained)} of the fee."
         if self.purchase.settlement.locked:
             return f"{gained} To get the fee it must publish the secret s, and then the proxy agent has the key."
         return f"{gained} Nothing in the paper's protocol makes it go on."

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
@@ -81,6 +82,16 @@ async def test_a_router_can_name_only_its_children(world, alice, endpoint, model
         with pytest.raises(HandlerFailed, match="the model's output is not valid"):
             await alice.ask(router, "hello")
     assert await router.owed() == 10
+
+
+async def test_a_long_list_is_shortlisted_for_a_client_of_your_own(shout):
+    from autogen_ext.models.replay import ReplayChatCompletionClient
+
+    names = [f"plain {number}" for number in range(99)] + ["needle"]
+    agents = [replace(shout.profile, name=name, capability=shout.capability.but(name=name)) for name in names]
+    client = ReplayChatCompletionClient(['{"agents": ["needle"]}'])
+    assert await dmas.llm.Model(client=client).selector()("a needle", agents) == agents[-1:]
+    assert len(json.loads(client.create_calls[0]["messages"][-1].content)["agents"]) == 64
 
 
 async def test_a_proxy_agent_selects_judges_and_composes(world, alice, endpoint, model):

@@ -48,7 +48,7 @@ def install(parts: list[str]) -> None:
     note(f"Setting up {ENVIRONMENT.name} ({', '.join(parts)}). This happens once and takes a few minutes.")
     if "base" in parts:
         venv.create(ENVIRONMENT, with_pip=True, clear=not PYTHON.exists(), symlinks=os.name != "nt")
-    pip = [str(PYTHON), "-m", "pip", "install", "--disable-pip-version-check", "--no-deps", "--no-compile"]
+    pip = [str(PYTHON), "-m", "pip", "install", "--disable-pip-version-check", "--no-deps"]
     requirements = [f"--requirement={lock(part)}" for part in parts]
     subprocess.run([*pip, *requirements, "--editable", str(ROOT)], check=True, stdout=sys.stderr)
     for part in parts:

@@ -8,8 +8,10 @@ from dataclasses import replace
 from dmas.protocol.crypto import new_secret
 from dmas.protocol.errors import Unreachable
 from dmas.protocol.replies import Request
-from dmas.settlement import CHANNEL, ESCROW, PAPER
+from dmas.settlement.channel import CHANNEL
+from dmas.settlement.escrow import ESCROW
 from dmas.settlement.interface import Deal, Seller, Settlement
+from dmas.settlement.paper import PAPER
 
 _Offer = tuple[str, int, bytes]
 

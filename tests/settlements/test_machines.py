@@ -132,6 +132,10 @@ class Money(RuleBasedStateMachine):
     def money_is_conserved(self):
         assert self.run(self.chain.balance(self.contract.address)) == self.owed.total() + self.locked()
 
+    def each_is_owed_its_due(self):
+        for party in self.parties:
+            assert self.run(self.contract.read("owed", party.identity)) == self.owed[party.identity]
+
     def teardown(self):
         try:
             self.collect_everything()
@@ -233,10 +237,6 @@ class EscrowMachine(Money):
             deal.state = "refunded"
             self.owed[deal.proxy.identity] += deal.response.fee
 
-    def each_is_owed_its_due(self):
-        for party in self.parties:
-            assert self.run(self.contract.read("owed", party.identity)) == self.owed[party.identity]
-
     def collect_everything(self):
         self.claim([(pick, None) for pick in range(0, len(self.deals), 2)])  # the others' sellers stay silent
         self.jump(WINDOW)
@@ -334,6 +334,7 @@ class ChannelsMachine(Money):
         if self.send(sender, self.contract, "redeem", voucher.abi, voucher.signature, secret, error=error):
             self.owed[tab.service.identity] += max(0, due - tab.paid)
             tab.sequence, tab.paid = voucher.sequence, max(due, tab.paid)
+            self.each_is_owed_its_due()
 
     @rule(pick=PICK, forgery=st.sampled_from(FORGERIES))
     def redeem_a_forgery(self, pick, forgery):

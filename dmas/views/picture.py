@@ -110,18 +110,16 @@ class Canvas:
             "text", line, x=x, y=y + size * 0.35, font_size=size, fill=fill, text_anchor=anchor, font_weight=weight
         )
 
-    def box(
-        self, x: float, y: float, width: float, height: float, fill: str, radius: float = 5, **more: object
-    ) -> None:
+    def box(self, x: float, y: float, width: float, height: float, fill: str, radius: float = 5, **more: Any) -> None:
         """A rectangle."""
         self.add("rect", x=x, y=y, width=width, height=height, rx=radius, fill=fill, **more)
 
-    def tinted(self, x: float, y: float, width: float, height: float, colour: str, **more: object) -> None:
+    def tinted(self, x: float, y: float, width: float, height: float, colour: str, **more: Any) -> None:
         """An outlined rectangle that text reads well on, in either theme."""
         self.box(x, y, width, height, PAPER)
         self.box(x, y, width, height, colour, fill_opacity=0.16, stroke=colour, **more)
 
-    def line(self, x1: float, y1: float, x2: float, y2: float, colour: str = RULE, **more: object) -> None:
+    def line(self, x1: float, y1: float, x2: float, y2: float, colour: str = RULE, **more: Any) -> None:
         """A straight line."""
         self.add("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=colour, **more)
 

@@ -9,7 +9,7 @@ from dmas.audit.channel import _CURVE_ORDER
 from dmas.chain.artifacts import built_in
 from dmas.chain.deployment import deploy_contracts
 from dmas.protocol import crypto, errors, signatures
-from dmas.protocol.ids import bytes_of, exchange_id, keccak
+from dmas.protocol.ids import bytes_of, checksum, exchange_id, keccak
 from dmas.protocol.messages import Release
 
 SETTLEMENTS = ["paper", "escrow", "channel"]
@@ -65,7 +65,7 @@ def changed(value):
         case str() if value.startswith("0x"):
             flipped = [value[:at] + "10"[value[at] == "1"] + value[at + 1 :] for at in (2, len(value) - 1) if value[2:]]
             respelled = [other for other in (value.lower(), value.upper(), value[2:]) if other != value]
-            yield from (*flipped, value + "00", *respelled)
+            yield from (*(map(checksum, flipped) if len(value) == 42 else flipped), value + "00", *respelled)
         case str():
             yield from (value + "1", value + " ")
             yield from {"request", "response", "no key", "garbage", "reply", "answer", "decline"} - {value}
@@ -130,7 +130,15 @@ async def test_a_paid_answer_is_proven_to_someone_with_no_key(world, shout, buye
     assert not any(bytes(key).hex() in (tmp_path / "e.json").read_text() for key in held)
 
 
-@pytest.mark.parametrize("ending", ["reply", "no key", "garbage", "response", "request"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "reply",
+        "no key",
+        "request",
+        *(pytest.param(ending, marks=pytest.mark.full) for ending in ("garbage", "response")),
+    ],
+)
 async def test_changing_any_one_field_fails_the_audit(world, shout, buyer, ending, monkeypatch):
     await buyer.ask(shout, "before")
     if ending == "reply":

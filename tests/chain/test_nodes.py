@@ -274,7 +274,7 @@ async def test_the_watcher_outlives_a_spell_of_nonsense(gateway, world, shout):
     await until(follows)
 
 
-@pytest.mark.parametrize("settlement", ["paper", "escrow", "channel"])
+@pytest.mark.parametrize("settlement", ["paper", pytest.param("escrow", marks=pytest.mark.full), "channel"])
 async def test_a_node_restart_loses_nothing(tmp_path, settlement, monkeypatch):
     options = {"port": free_port(), "state": tmp_path / "chain.json"}
     node = await AnvilNode.start(**options)

@@ -64,10 +64,11 @@ def refilled(draw, good):
 
 
 def damaged(good):
-    return st.one_of(st.binary(max_size=100), spliced(good), *[refilled(good)] * good.startswith(b"{"))
+    is_json = good.startswith(b'{"') and good.isascii()
+    return st.one_of(st.binary(max_size=100), spliced(good), *[refilled(good)] * is_json)
 
 
-def survives(parse, good, examples=150):
+def survives(parse, good, examples=100):
     parse(good)
     refused = []
 

@@ -40,8 +40,6 @@ abstract contract Condition is ICondition, Payouts {
 
     /// @notice Step 6: the service agent releases the key once this is true.
     function isFulfilled(bytes32 id) public view returns (bool) {
-        // Only whether a time was recorded counts here, not which.
-        // slither-disable-next-line timestamp
         return fulfilledAt(id) != 0;
     }
 

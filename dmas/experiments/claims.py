@@ -25,8 +25,8 @@ class Finding:
     table: pd.DataFrame
 
     def __repr__(self) -> str:
-        lines = (textwrap.fill(line, 110, initial_indent="- ", subsequent_indent="  ") for line in self.sentences)
-        return "\n".join([self.question, *lines])
+        wrapper = textwrap.TextWrapper(110, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
+        return "\n".join([self.question, *map(wrapper.fill, self.sentences)])
 
 
 def share_claim(results: Results) -> Finding:
@@ -55,7 +55,7 @@ def _share_change(few: pd.DataFrame, many: pd.DataFrame) -> dict[str, Any]:
     verdict = (
         "undecided" if math.isnan(low) else "it falls" if high < 0 else "it rises" if low > 0 else "no clear change"
     )
-    row = {"verdict": verdict, "interval": _bounds(low, high, "+.1f", " points of change")}
+    row: dict[str, Any] = {"verdict": verdict, "interval": _bounds(low, high, "+.1f", " points of change")}
     for name, runs in (("few", few), ("many", many)):
         on, off = runs["on_chain"].mean(), runs["off_chain"].mean()
         share = on / (on + off) if on else 0.0

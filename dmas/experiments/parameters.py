@@ -36,29 +36,29 @@ class Checked(BaseModel):
 class Parameters(Checked):
     """One run of the workload. The defaults are the paper's, simulated. `docs/experiments.md` explains each."""
 
-    proxies: int = Field(4, ge=1, le=10_000)
-    requests: int = Field(8, ge=1, le=10_000)
-    world: str = Field("default", min_length=1)  # or a number of agents to generate, or an agents CSV
+    proxies: int = Field(default=4, ge=1, le=10_000)
+    requests: int = Field(default=8, ge=1, le=10_000)
+    world: str = Field(default="default", min_length=1)  # or a number of agents to generate, or an agents CSV
     strategy: str = "parallel_bfs"
     selector: str = "bm25"
-    fanout: int = Field(1, ge=1, le=1_000)
-    answers: int = Field(0, ge=0, le=10_000)  # 0: ask everyone who is referred to
+    fanout: int = Field(default=1, ge=1, le=1_000)
+    answers: int = Field(default=0, ge=0, le=10_000)  # 0: ask everyone who is referred to
     settlement: Settlement = "paper"
     open_channels: bool = True
     clock: Literal["virtual", "real"] = "virtual"
     chain: str = "embedded"
     transport: Literal["memory", "http"] = "memory"
     block_time: Seconds = 2
-    gas_limit: int = Field(30_000_000, ge=10_000_000, le=10**10)
+    gas_limit: int = Field(default=30_000_000, ge=10_000_000, le=10**10)
     model: str = ""  # a real endpoint's model; without one, latency is assumed
     model_seconds: Seconds = 1
-    model_sigma: float = Field(0.5, ge=0, le=2)
-    slots: int = Field(0, ge=0, le=1_000_000)  # 0: unlimited
-    failing: float = Field(0, ge=0, le=1)
-    censoring: int = Field(0, ge=0, le=10_000)
+    model_sigma: float = Field(default=0.5, ge=0, le=2)
+    slots: int = Field(default=0, ge=0, le=1_000_000)  # 0: unlimited
+    failing: float = Field(default=0, ge=0, le=1)
+    censoring: int = Field(default=0, ge=0, le=10_000)
     outage: Literal["none", "host", "node"] = "none"
     bypass: bool = False
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
 
     @classmethod
     def among(cls, variables: Mapping[str, Any]) -> Self:

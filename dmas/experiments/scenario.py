@@ -138,7 +138,8 @@ def _expand(written: _File) -> Iterator[Parameters]:
         raise InputError(f"it makes {count:,} runs; the limit is {MAX_RUNS:,}")
     for repeat, part in itertools.product(range(written.repeats), written.grid):
         for chosen in itertools.product(*part.values()):
-            parameters = Parameters(**written.parameters | dict(zip(part, chosen, strict=True)))
+            texts: dict[str, Any] = written.parameters | dict(zip(part, chosen, strict=True))
+            parameters = Parameters(**texts)
             yield parameters.but(seed=parameters.seed + repeat)
 
 

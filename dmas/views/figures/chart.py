@@ -57,6 +57,7 @@ class Chart:
     table: pd.DataFrame
     height: float = 1.65  # inches, of a panel
     wide: bool = False  # its panels need a column each
+    floor: float | None = 0  # of the y axis, which a wide interval may not push lower
 
     def __repr__(self) -> str:
         return f"Chart({self.title!r})"
@@ -77,6 +78,8 @@ class Chart:
                 title = textwrap.fill(clipped(printable(panel.title), 120), int(width / across * 13))
                 axes.set(title=title, xlabel=self.x if at + across >= len(self.panels) else "")
                 axes.set_ylabel("" if at % across else self.y, visible=True)
+            for axes in grid:
+                axes.set_ylim(bottom=self.floor)
             for spare in grid[len(self.panels) :]:
                 spare.remove()
             _legend(figure, columns)

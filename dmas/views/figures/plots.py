@@ -25,6 +25,7 @@ from dmas.experiments.summary import (
 from dmas.protocol.errors import InputError
 from dmas.views import palette
 from dmas.views.figures.chart import Chart, Panel
+from dmas.views.wording import count
 
 # What `compare` can show: its label, and the factor to that unit.
 METRICS = {
@@ -98,8 +99,6 @@ def compare(results: Results, metric: str = "total", axis: str = "proxies") -> C
                 axes.set_xscale("log", base=2)
                 axes.set_xticks(order, map(_tick, order))
                 axes.minorticks_off()
-        axes.update_datalim([(axes.dataLim.x0, 0)])
-        axes.autoscale_view()
         axes.grid(axis="y")
 
     panels = [Panel(described(condition), partial(draw, rows)) for condition, rows in groups(runs, by)]
@@ -146,7 +145,7 @@ def gas(results: Results) -> Chart:
 
     panels = [Panel(described(condition), partial(draw, rows)) for condition, rows in groups(runs, by)]
     table = _table(runs, [*by, "settlement"], {f"{w.capitalize()} (1,000 gas)": _margin(p, 1) for p, w in _GAS.items()})
-    caption = f"Gas as the EVM counted it, over {runs['requests'].max()} requests per PA. {_caption(runs)}"
+    caption = f"Gas as the EVM counted it, over {count(runs['requests'].max(), 'request')} per PA. {_caption(runs)}"
     return Chart("Gas per exchange", panels, "Settlement", "Gas per exchange\n(thousands)", caption, table)
 
 
@@ -199,7 +198,9 @@ def agreement(results: Results) -> Chart:
     columns = {"Measured (s)": _margin("total"), "Simulated (s)": _margin("total_simulated")}
     table = _table(runs, [*by, "settlement", "proxies"], columns | {"Difference (%)": _margin("value", 1)})
     caption = f"Simulated against measured; the band is ±{TOLERANCE:.0%}. {_caption(pairs)}"
-    return Chart("Simulated against measured", panels, _label("proxies"), "Latency difference (%)", caption, table)
+    return Chart(
+        "Simulated against measured", panels, _label("proxies"), "Latency difference (%)", caption, table, floor=None
+    )
 
 
 def _runs(results: Results) -> pd.DataFrame:
@@ -252,8 +253,8 @@ def _fault(run: "pd.Series[Any]") -> str:
 
 def _caption(rows: pd.DataFrame) -> str:
     repeats = {group["seed"].nunique() for _, group in groups(rows, varied(rows))}
-    count = str(max(repeats)) if len(repeats) == 1 else f"{min(repeats)} to {max(repeats)}"
-    spread = "One repeat, so no interval" if repeats == {1} else f"Error bars: 95% intervals over {count} repeats"
+    many = str(max(repeats)) if len(repeats) == 1 else f"{min(repeats)} to {max(repeats)}"
+    spread = "One repeat, so no interval" if repeats == {1} else f"Error bars: 95% intervals over {many} repeats"
     return f"{labels(rows)} {spread}."
 
 

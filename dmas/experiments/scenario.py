@@ -25,6 +25,7 @@ from dmas.experiments.parameters import Checked, Parameters
 from dmas.protocol.errors import InputError
 
 MAX_RUNS = 10_000
+_MAX_BRACKETS = 16
 NOTEBOOK = paths.NOTEBOOKS / "08_scalability_run.ipynb"
 
 Values = dict[str, list[str]]
@@ -86,6 +87,11 @@ class _File(Checked):
 
 class _Loader(yaml.BaseLoader):
     """Leaves every value as text, for `Parameters` to read, and refuses a repeated key, where YAML keeps the last."""
+
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        if self.flow_level >= _MAX_BRACKETS:  # the scanner's time grows with the square of the depth
+            raise InputError(f"it is not valid YAML: brackets nest more than {_MAX_BRACKETS} deep")
+        super().fetch_flow_collection_start(token)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         keys = [key.value for key, _ in node.value]

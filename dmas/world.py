@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from dmas.agents.agent import Agent, attempt_all, log
+from dmas.agents.agent import Agent, log
 from dmas.agents.conversation import Share, last_turns
 from dmas.agents.http import HttpTransport
 from dmas.agents.journal import SqliteJournal
@@ -15,18 +14,19 @@ from dmas.agents.service import Handler, ServiceAgent
 from dmas.agents.state import Home, Role
 from dmas.agents.store import MemoryStore, Store
 from dmas.agents.transport import MemoryTransport, Transport
+from dmas.agents.upkeep import Settled, Upkeep
 from dmas.chain.artifacts import Artifact
 from dmas.chain.connection import Chain, Contract
 from dmas.chain.deployment import DEFAULT_WINDOW, Contracts, Deployment, deploy_contracts
 from dmas.chain.identity import Identity
 from dmas.chain.keystore import open_identity
 from dmas.chain.node import Node
-from dmas.clock import Clock, Tasks
+from dmas.clock import Clock
 from dmas.discovery.bm25 import Bm25
 from dmas.discovery.router import Router
 from dmas.discovery.selection import Selector
 from dmas.protocol.capability import Profile
-from dmas.protocol.errors import DmasError, InputError, UnknownAgent, describe
+from dmas.protocol.errors import InputError, UnknownAgent, describe
 from dmas.protocol.events import Event
 from dmas.protocol.ids import AgentRef
 from dmas.protocol.limits import Limits, require_wei
@@ -35,16 +35,6 @@ from dmas.settlement.condition import Condition
 from dmas.settlement.interface import Journal, Seat, Settlement
 
 A = TypeVar("A", bound=Agent)
-
-_UPKEEP_SECONDS = 1
-
-
-@dataclass(frozen=True)
-class Settled:
-    """What `World.settle` withdrew, in wei by agent name, and what it could not do."""
-
-    withdrawn: dict[str, int]
-    problems: list[DmasError]
 
 
 class World:
@@ -66,8 +56,7 @@ class World:
         self.closed = False
         self._store, self._state, self._password = store, state, password
         self._router_selector = Bm25()
-        self._upkeep = Tasks()
-        self._upkeep.start(self._keep_up(), detached=True)
+        self._upkeep = Upkeep(self.agents, contracts, limits.patience)
 
     @classmethod
     async def create(
@@ -249,21 +238,7 @@ class World:
 
     async def settle(self) -> Settled:
         """Collect all that can be collected now: late keys, claims, refunds and vouchers; close channels; withdraw."""
-        if not (agents := [agent for agent in self.agents if agent.needs_upkeep]):
-            return Settled({}, [])
-        if problems := await attempt_all("the world", [self.chain.watcher.sync()]):
-            return Settled({}, problems)
-        await _tend(self.proxies)  # gives notice on channels
-        problems = await _tend(self.services)  # redeems and closes them; claims
-        await self._await_remote_closes()
-        problems += await _tend(self.proxies)  # reads the secrets that those published
-        withdrawn: dict[str, int] = {}
-
-        async def withdraw(agent: Agent) -> None:
-            if wei := await agent.withdraw():
-                withdrawn[agent.name] = withdrawn.get(agent.name, 0) + wei
-
-        return Settled(withdrawn, problems + await attempt_all("the world", map(withdraw, agents)))
+        return await self._upkeep.settle()
 
     async def close(self, *, settle: bool = True) -> None:
         """Finish what is paid for, `settle`, and stop everything that was started.
@@ -280,11 +255,11 @@ class World:
             await asyncio.gather(*(service.drain(finish_work=awaited) for service in self.services))
             if not settle:
                 await asyncio.gather(*(service.linger() for service in self.services))
-            await self._upkeep.finish()
-            for problem in (await self.settle()).problems if settle else await _tend(self.services):
+            await self._upkeep.stop()
+            for problem in (await self.settle()).problems if settle else await self._upkeep.secure_fees():
                 log.warning("Not settled on closing: %s", describe(problem))
         finally:
-            await self._upkeep.finish()
+            await self._upkeep.stop()
             await self.transport.close()
             for agent in self.agents:
                 agent.journal.close()
@@ -305,12 +280,11 @@ class World:
             raise InputError("this world is closed; create a new one")
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"an agent's name is text, not {name!r}")
+        limits = limits or self.limits
         if self._state is None:
             if not self.chain.is_development:
                 raise InputError("off a development chain, agents need a state folder for their keys")
-            return Seat(
-                self.contracts, Identity(), journal or SqliteJournal(), limits or self.limits, list(conditions)
-            ), None
+            return Seat(self.contracts, Identity(), journal or SqliteJournal(), limits, list(conditions)), None
         home = Home.of(self._state, role, name)
         journal = journal or home.journal(self.contracts)
         try:
@@ -320,7 +294,7 @@ class World:
         except BaseException:
             journal.close()
             raise
-        return Seat(self.contracts, identity, journal, limits or self.limits, list(conditions)), home
+        return Seat(self.contracts, identity, journal, limits, list(conditions)), home
 
     async def _register(self, agent: A, **fields: Any) -> A:
         try:
@@ -332,33 +306,3 @@ class World:
             raise
         self.agents.append(agent)
         return agent
-
-    async def _keep_up(self) -> None:
-        while True:
-            await asyncio.sleep(_UPKEEP_SECONDS)
-            for agent in self.agents:
-                if agent.needs_upkeep and not agent.tending.locked():
-                    self._upkeep.start(_tend_unattended(agent))
-
-    async def _await_remote_closes(self) -> None:
-        """Give service agents in other processes a moment to answer a notice, which spares us the notice period."""
-        here = {agent.address for agent in self.agents}
-        deadline = self.chain.clock.now() + self.limits.patience
-        while self.chain.clock.now() < deadline and any(
-            channel.service not in here
-            for proxy in self.proxies
-            for channel in self.contracts.channel_states.live(proxy.address)
-        ):
-            await asyncio.sleep(0.2)
-
-
-async def _tend_unattended(agent: Agent) -> None:
-    try:
-        await agent.tend()
-    except Exception:  # nobody awaits this, and a bug in a user's part must not pass in silence
-        log.exception("The upkeep of %s failed", agent.name)
-
-
-async def _tend(agents: Sequence[Agent]) -> list[DmasError]:
-    results = await asyncio.gather(*(agent.tend(leaving=True) for agent in agents if agent.needs_upkeep))
-    return [problem for problems in results for problem in problems]

@@ -48,7 +48,7 @@ def _pause(state: tenacity.RetryCallState) -> float:
 
 
 def _has_lasted(state: tenacity.RetryCallState) -> bool:
-    limited = _status(state.outcome and state.outcome.exception()) == 429
+    limited = _status(state.outcome.exception() if state.outcome else None) == 429
     return (state.seconds_since_start or 0) + _pause(state) > (_RATE_LIMIT_SECONDS if limited else _OUTAGE_SECONDS)
 
 

@@ -15,7 +15,7 @@ from dmas.protocol.errors import InputError, describe
 if TYPE_CHECKING:
     from dmas.agents.state import Home
     from dmas.agents.store import Store
-    from dmas.world import Settled
+    from dmas.agents.upkeep import Settled
 
 
 @cli.app.command()
@@ -75,8 +75,8 @@ async def _collect(world: "dmas.World", homes: "list[Home]", store: "Store | Non
     from dmas.agents.agent import attempt_all
     from dmas.agents.journal import JournalInUse
     from dmas.agents.reopen import reopen
+    from dmas.agents.upkeep import Settled
     from dmas.chain.keystore import open_identity
-    from dmas.world import Settled
 
     paid: Counter[str] = Counter()
     running = []

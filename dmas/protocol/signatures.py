@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from eth_keys.datatypes import PrivateKey, Signature
-from eth_keys.exceptions import BadSignature, ValidationError
+from eth_keys.exceptions import BadSignature
+from eth_utils.exceptions import ValidationError
 
 from dmas.protocol.ids import checksum, hex_of, keccak, words
 

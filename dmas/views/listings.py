@@ -8,7 +8,7 @@ from typing import Any
 
 from pygments import lex
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Keyword, Name, Number, String
+from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
 
 from dmas import paths
 from dmas.protocol.capability import Capability, Profile
@@ -58,7 +58,7 @@ def listing(text: str, language: str) -> Html:
     """Any code."""
     spans = []
     for token, part in lex(text, get_lexer_by_name(language)):
-        colour = next((colour for kind, colour in _COLOURS.items() if token in kind), None)
+        colour = next((colour for kind, colour in _COLOURS.items() if is_token_subtype(token, kind)), None)
         spans.append(f'<span style="color:{colour}">{escaped(part)}</span>' if colour else escaped(part))
     style = "margin:4px 0;padding:8px 12px;line-height:1.4;font-size:12px;white-space:pre-wrap;background:#8a929c14"
     return Html(f'<pre style="{style}">{"".join(spans).rstrip()}</pre>', printable(text))

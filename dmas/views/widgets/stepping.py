@@ -1,5 +1,7 @@
 """The exchange stepper: the seven steps, who knows what after each, and a way to cheat at each."""
 
+from dataclasses import replace
+
 import ipywidgets as ui
 
 from dmas.agents.proxy import ProxyAgent
@@ -83,7 +85,10 @@ class Stepper(Panel):
         """Start a new exchange with what the form holds."""
         name = self.settlement.value
         if name not in self._buyers:
-            self._buyers[name] = await self._world.add_proxy("buyer", settlement=name, share=lambda turns: ())
+            # A class may talk for longer between two steps than a request usually lasts.
+            limits = replace(self._world.limits, lifetime=self._service.limits.max_lifetime * 9 // 10)
+            buyer = await self._world.add_proxy("buyer", settlement=name, share=lambda turns: (), limits=limits)
+            self._buyers[name] = buyer
         purchase = await self._buyers[name].prepare(self._service, self.text.value)
         if hasattr(self, "walk"):
             self.walk.abandon()

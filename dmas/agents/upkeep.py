@@ -1,0 +1,87 @@
+"""Tends a process's agents every second, and settles them in the right order when asked."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass
+
+from dmas.agents.agent import Agent, attempt_all, log
+from dmas.agents.proxy import ProxyAgent
+from dmas.agents.service import ServiceAgent
+from dmas.chain.deployment import Contracts
+from dmas.clock import Tasks
+from dmas.protocol.errors import DmasError
+
+_EVERY_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Settled:
+    """What `World.settle` withdrew, in wei by agent name, and what it could not do."""
+
+    withdrawn: dict[str, int]
+    problems: list[DmasError]
+
+
+class Upkeep:
+    """Starts at once. `agents` is the world's own list, so later additions are tended too."""
+
+    def __init__(self, agents: list[Agent], contracts: Contracts, patience: float) -> None:
+        self._agents, self._contracts, self._patience = agents, contracts, patience
+        self._tasks = Tasks()
+        self._tasks.start(self._repeat(), detached=True)
+
+    async def stop(self) -> None:
+        """End the rounds. `settle` and `secure_fees` still work."""
+        await self._tasks.finish()
+
+    async def secure_fees(self) -> list[DmasError]:
+        """Claim escrows, redeem vouchers, and close the channels that are under notice."""
+        return await self._tend_leaving(ServiceAgent)
+
+    async def settle(self) -> Settled:
+        """Collect all that can be collected now."""
+        if not (agents := self._active(Agent)):
+            return Settled({}, [])
+        if problems := await attempt_all("the world", [self._contracts.chain.watcher.sync()]):
+            return Settled({}, problems)
+        await self._tend_leaving(ProxyAgent)  # gives notice on channels
+        problems = await self.secure_fees()
+        await self._await_remote_closes()
+        problems += await self._tend_leaving(ProxyAgent)  # reads the secrets that were just published
+        withdrawn: Counter[str] = Counter()
+
+        async def withdraw(agent: Agent) -> None:
+            withdrawn.update({agent.name: await agent.withdraw()})
+
+        problems += await attempt_all("the world", map(withdraw, agents))
+        return Settled(dict(+withdrawn), problems)
+
+    def _active(self, kind: type[Agent]) -> list[Agent]:
+        return [agent for agent in self._agents if isinstance(agent, kind) and agent.needs_upkeep]
+
+    async def _tend_leaving(self, kind: type[Agent]) -> list[DmasError]:
+        results = await asyncio.gather(*(agent.tend(leaving=True) for agent in self._active(kind)))
+        return [problem for problems in results for problem in problems]
+
+    async def _repeat(self) -> None:
+        while True:
+            await asyncio.sleep(_EVERY_SECONDS)
+            for agent in self._active(Agent):
+                if not agent.tending.locked():
+                    self._tasks.start(_tend_unattended(agent))
+
+    async def _await_remote_closes(self) -> None:
+        """Give service agents in other processes a moment to answer a notice, which spares us the notice period."""
+        clock, live = self._contracts.chain.clock, self._contracts.channel_states.live
+        here, deadline = {agent.address for agent in self._agents}, clock.now() + self._patience
+        while clock.now() < deadline and any(
+            channel.service not in here for proxy in self._active(ProxyAgent) for channel in live(proxy.address)
+        ):
+            await asyncio.sleep(0.2)
+
+
+async def _tend_unattended(agent: Agent) -> None:
+    try:
+        await agent.tend()
+    except Exception:  # nobody awaits this, and a bug in a user's part must not pass in silence
+        log.exception("The upkeep of %s failed", agent.name)

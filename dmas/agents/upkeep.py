@@ -40,7 +40,7 @@ class Upkeep:
 
     async def settle(self) -> Settled:
         """Collect all that can be collected now."""
-        if not (agents := self._active(Agent)):
+        if not (agents := self._active()):
             return Settled({}, [])
         if problems := await attempt_all("the world", [self._contracts.chain.watcher.sync()]):
             return Settled({}, problems)
@@ -56,7 +56,7 @@ class Upkeep:
         problems += await attempt_all("the world", map(withdraw, agents))
         return Settled(dict(+withdrawn), problems)
 
-    def _active(self, kind: type[Agent]) -> list[Agent]:
+    def _active(self, kind: type = Agent) -> list[Agent]:
         return [agent for agent in self._agents if isinstance(agent, kind) and agent.needs_upkeep]
 
     async def _tend_leaving(self, kind: type[Agent]) -> list[DmasError]:
@@ -66,7 +66,7 @@ class Upkeep:
     async def _repeat(self) -> None:
         while True:
             await asyncio.sleep(_EVERY_SECONDS)
-            for agent in self._active(Agent):
+            for agent in self._active():
                 if not agent.tending.locked():
                     self._tasks.start(_tend_unattended(agent))
 

@@ -18,6 +18,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    for name in [name for name in os.environ if name.startswith("OPENAI_")]:
+        del os.environ[name]  # no test, and no notebook that one runs, may spend the user's key
     config.addinivalue_line("markers", "full: part of a long matrix, run only with --full")
     config.addinivalue_line("markers", "needs(*programs, module=None): skipped where one is missing; in CI, a failure")
 

@@ -5,11 +5,18 @@ import contextvars
 import inspect
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from contextlib import asynccontextmanager
+from typing import Any, Protocol, TypeVar
+
+
+class _Closable(Protocol):
+    async def close(self) -> None: ...
+
 
 T = TypeVar("T")
+C = TypeVar("C", bound=_Closable)
 
 
 class Clock:
@@ -47,6 +54,15 @@ class Clock:
 async def resolved(value: Any) -> Any:
     """What a plain or an async function gave."""
     return await value if inspect.isawaitable(value) else value
+
+
+@asynccontextmanager
+async def closing(thing: C) -> AsyncIterator[C]:
+    """`contextlib.aclosing`, for what has `close` in place of `aclose`."""
+    try:
+        yield thing
+    finally:
+        await thing.close()
 
 
 class Tasks:

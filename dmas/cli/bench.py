@@ -1,8 +1,6 @@
 """`dmas bench`."""
 
 import asyncio
-import os
-import platform
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +10,7 @@ import typer
 from dmas.cli import common as cli
 
 if TYPE_CHECKING:
-    from dmas.experiments.benchmarks.settlements import Row
+    from dmas.experiments.benchmarks.timing import Row
 
 bench = typer.Typer(help="Benchmarks, measured on this machine.", no_args_is_help=True, rich_markup_mode=None)
 cli.app.add_typer(bench, name="bench")
@@ -38,7 +36,7 @@ def settlements(
         return rows
 
     rows = asyncio.run(run())
-    setup = {"callers": callers, "seconds": seconds, **_machine()}
+    setup = {"callers": callers, "seconds": seconds, **machine()}
     setup |= {"x402": version("x402")} if any(row.name == X402 for row in rows) else {}
     if as_json:
         results = {"rows": list(map(asdict, rows)), "ratios": ratios(rows), "not_compared": list(not_compared())}
@@ -64,12 +62,10 @@ def _blocks(row: "Row") -> str:
     return f"{row.block_time} s" if row.block_time else "instant"
 
 
-def _machine() -> dict[str, Any]:
+def machine() -> dict[str, Any]:
+    """What a measured figure depends on."""
     from eth_keys.backends import get_backend
 
-    return {
-        "cores": os.cpu_count(),
-        "system": f"{platform.system()} {platform.machine()}",
-        "python": platform.python_version(),
-        "signatures": type(get_backend()).__name__,  # one backend for everyone in the process
-    }
+    from dmas.experiments.provenance import hardware
+
+    return {"hardware": hardware(), "signatures": type(get_backend()).__name__}  # one backend for all in the process

@@ -25,7 +25,7 @@ def crashes(
 
     tally = asyncio.run(benchmark.kill_at_random(kills, seed, progress))
     if as_json:
-        cli.say_json({"kind": "measured", "seed": seed, **asdict(tally), "wei_astray": str(tally.wei_astray)})
+        cli.say_json({"label": "measured", "seed": seed, **asdict(tally), "wei_astray": str(tally.wei_astray)})
     else:
         cli.say(
             f"Measured on anvil with {benchmark.BLOCK_SECONDS} s blocks: {benchmark.SERVICES} service agents, and a "

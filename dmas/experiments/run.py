@@ -31,15 +31,16 @@ _POLL_SECONDS = 0.005
 async def run_workload(parameters: Parameters) -> Results:
     """The paper's workload, once. An exchange that fails with no fault to explain it fails the run."""
     if parameters.clock == "virtual":
-        return await simulate(partial(_run, parameters))
-    return await _run(parameters, Clock())
+        return await simulate(partial(run_on, parameters=parameters))
+    return await run_on(Clock(), parameters)
 
 
-async def _run(parameters: Parameters, clock: Clock) -> Results:
+async def run_on(clock: Clock, parameters: Parameters, node: Node | None = None) -> Results:
+    """`run_workload` on this clock, and on this node in place of the one that the parameters name."""
     async with AsyncExitStack() as stack:
         if model := choose_model(parameters.model):
             stack.push_async_callback(model.close)
-        node = await _node(parameters, clock)
+        node = node or await _node(parameters, clock)
         async with _hurried(node, parameters):
             world = await _world(node, parameters, clock)
             stack.push_async_callback(world.close, settle=False)

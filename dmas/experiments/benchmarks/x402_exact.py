@@ -32,24 +32,27 @@ from x402.schemas import AssetAmount
 
 from dmas.chain.artifacts import Artifact
 from dmas.chain.compiler import compile_contracts
+from dmas.chain.connection import Chain
+from dmas.chain.node import Node
+from dmas.clock import closing
 from dmas.experiments.benchmarks.contenders import FEE, Stall, answer
 from dmas.protocol.errors import Unreachable
 from dmas.protocol.ids import DEVELOPMENT_CHAIN_ID
-from dmas.world import World
 
 _NETWORK = f"eip155:{DEVELOPMENT_CHAIN_ID}"
 
 
 @asynccontextmanager
-async def exact(host: World, callers: int) -> AsyncIterator[Stall]:
+async def exact(node: Node, callers: int) -> AsyncIterator[Stall]:
     """Each call is refused with a 402, signed, sent again, and settled by one token transfer."""
-    token, facilitator = await host.deploy(_token()), await host.chain.new_account("facilitator")
-    minter, seller = await host.chain.new_account("minter"), Account.create()
-    buyers = [Account.create() for _ in range(callers)]
-    for buyer in buyers:
-        await token.send(minter, "mint", buyer.address, 10**18)
+    seller, buyers = Account.create(), [Account.create() for _ in range(callers)]
+    async with closing(await Chain.connect(str(node.url))) as chain:
+        minter, facilitator = await chain.new_account("minter"), await chain.new_account("facilitator")
+        token = await chain.deploy(minter, _token())
+        for buyer in buyers:
+            await token.send(minter, "mint", buyer.address, 10**18)
 
-    server = x402ResourceServerSync(_facilitator(facilitator, str(host.chain.node.url)))
+    server = x402ResourceServerSync(_facilitator(facilitator, str(node.url)))
     register_exact_evm_server(server, _NETWORK)
     price = AssetAmount(amount=str(FEE), asset=token.address, extra={"name": "Token", "version": "1"})
     offer = PaymentOption(scheme="exact", pay_to=seller.address, price=price, network=_NETWORK)
@@ -59,7 +62,7 @@ async def exact(host: World, callers: int) -> AsyncIterator[Stall]:
 
 
 @asynccontextmanager
-async def plain_flask(host: World, callers: int) -> AsyncIterator[Stall]:
+async def plain_flask(node: Node, callers: int) -> AsyncIterator[Stall]:
     """No payment, on the same server and client: how much of x402's time is theirs."""
     async with _serving(_app(), [requests.Session] * callers) as stall:
         yield stall

@@ -1,0 +1,18 @@
+"""The speed and memory targets. Each benchmark measures its baseline in the same run."""
+
+from collections.abc import Callable, Coroutine
+
+from dmas.experiments.benchmarks.targets import exchanges, memory, registry, simulation, startup, workload
+from dmas.experiments.benchmarks.targets.figure import Figure, Scale
+
+BENCHMARKS: dict[str, Callable[[Scale], Coroutine[None, None, list[Figure]]]] = {
+    "workload": workload.against_centralized,
+    "blocks": exchanges.three_blocks,
+    "embedded": exchanges.on_the_embedded_chain,
+    "throughput": exchanges.paper_throughput,
+    "channel": exchanges.channel_against_x402,
+    "simulation": simulation.against_mining,
+    "registry": registry.ten_times_the_agents,
+    "memory": memory.of_a_server,
+    "startup": startup.of_ask,
+}

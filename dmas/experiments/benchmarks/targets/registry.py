@@ -1,0 +1,63 @@
+"""A large registry on the embedded chain, in which every agent is a candidate of FirstSelect."""
+
+import time
+from dataclasses import dataclass
+
+from dmas.agents.proxy import ProxyAgent
+from dmas.catalog.generated import generate_world
+from dmas.catalog.rows import RequestRow
+from dmas.discovery.search import Search
+from dmas.experiments.benchmarks.targets.figure import Figure, Samples, Scale
+from dmas.protocol.errors import DmasError
+from dmas.world import World
+
+
+@dataclass(frozen=True)
+class _Cost:
+    seconds: float  # to register everyone, and for the first FirstSelect, which parses and indexes their schemas
+    reads: int  # RPC calls from one new block until the next FirstSelect has chosen
+
+
+async def ten_times_the_agents(scale: Scale) -> list[Figure]:
+    """The larger registry is made once, whatever the repeats."""
+    few, many = scale.size((1_000, 10_000), tiny=(2, 20))
+    small, large = [await _cost_of(few) for _ in range(scale.repeats)], await _cost_of(many)
+    return [
+        Figure(
+            Samples(f"registering and indexing {many:,} agents", [large.seconds]),
+            Samples(f"{few:,} agents", [cost.seconds for cost in small]),
+            "s",
+            at_most=13,
+        ),
+        Figure(
+            Samples(f"a warm FirstSelect among {many:,} agents, after a new block", [large.reads]),
+            Samples(f"among {few:,}", [cost.reads for cost in small]),
+            "RPC calls",
+            at_most=1,
+        ),
+    ]
+
+
+async def _cost_of(agents: int) -> _Cost:
+    async with await World.create(keep_events=0) as world:
+        proxy, rpc = await world.add_proxy("chooser"), world.chain.rpc
+        started = time.perf_counter()
+        generated = await generate_world(world, agents, depth=1)
+        await _first_select(proxy, generated.requests[0])
+        seconds = time.perf_counter() - started
+        await rpc("evm_mine")
+        rpc.calls.clear()
+        await _first_select(proxy, generated.requests[-1])
+        return _Cost(seconds, rpc.calls.total())
+
+
+async def _first_select(proxy: ProxyAgent, request: RequestRow) -> None:
+    """A search that stops before it asks anyone."""
+    chosen: list[str] = []
+
+    async def look(search: Search) -> None:
+        chosen.extend(candidate.name for candidate in search.start)
+
+    await proxy.discover(request.text, strategy=look)
+    if chosen[:1] != [request.agent]:
+        raise DmasError(f"FirstSelect chose {chosen} instead of {request.agent}")

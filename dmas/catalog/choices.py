@@ -1,5 +1,6 @@
 """Strategies, selectors and language models, from their names in a flag or a file."""
 
+import inspect
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,7 @@ _SELECTORS = ("bm25", "embedding", "reputation", "llm")
 
 def choose_strategy(name: str) -> Strategy:
     """A built-in strategy, or the user's own."""
-    return _STRATEGIES.get(name.lower()) or _own("strategy", name, _STRATEGIES)
+    return _STRATEGIES.get(name.lower()) or _own("strategy", name, _STRATEGIES, ["search"])
 
 
 def choose_model(name: str | None, selector: str | None = None) -> "Model | None":
@@ -55,7 +56,7 @@ def choose_selector(name: str | None, model: "Model | str | None" = None) -> Cal
 
             selector = (model if isinstance(model, Model) else Model(model)).selector()
         case _:
-            selector = _own("selector", name or "", _SELECTORS)
+            selector = _own("selector", name or "", _SELECTORS, ["text", "agents"])
     return lambda proxy: selector
 
 
@@ -76,9 +77,13 @@ def _reputation(proxy: ProxyAgent | None) -> Selector:
     return Reputation(proxy)
 
 
-def _own(what: str, name: str, built_in: Collection[str]) -> Any:
+def _own(what: str, name: str, built_in: Collection[str], arguments: Sequence[str]) -> Any:
     if ":" not in name:
         raise InputError(f"there is no {what} {name!r}; choose from {', '.join(built_in)}, or give module:attribute")
     if not callable(loaded := plugins.load(name)) or isinstance(loaded, type):
         raise InputError(f"the {what} {name!r} is not a function or an instance that can be called")
+    try:
+        inspect.signature(loaded).bind(*arguments)
+    except (TypeError, ValueError):
+        raise InputError(f"the {what} {name!r} must take the arguments ({', '.join(arguments)})") from None
     return loaded

@@ -1,6 +1,7 @@
 """Reads a CSV file as a spreadsheet may have saved it: any usual separator, a title, empty rows, extra columns."""
 
 import csv
+import difflib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     for column in columns:
         if header.count(column) > 1:
             raise InputError(f"{path}, row {start + 1}, column {column!r}: the header has it twice")
+        if column not in header and (near := _meant_as(column, [cell for cell in header if cell not in columns])):
+            raise InputError(f"{path}, row {start + 1}, column {near!r}: it would be ignored; did you mean {column!r}?")
     reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
     rows, line = [], start + 2
     try:
@@ -62,6 +65,12 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     if not rows:
         raise InputError(f"{path} has no rows under its header")
     return rows
+
+
+def _meant_as(column: str, others: Sequence[str]) -> str | None:
+    """The heading that is likely a misspelling of `column`, such as "fees" or "fee (wei)"."""
+    by_first_word = {other.split()[0]: other for other in others if other}
+    return next((by_first_word[word] for word in difflib.get_close_matches(column, by_first_word, cutoff=0.8)), None)
 
 
 def _header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:

@@ -41,7 +41,7 @@ def evaluate(
 
     async def run() -> "Evaluation":
         try:
-            with tqdm(total=len(labelled), unit=" requests", mininterval=1, leave=False) as bar:
+            with tqdm(total=len(labelled), unit=" requests", mininterval=1, leave=False, disable=None) as bar:
                 return await evaluate(
                     choices.played_by(llm, rows),
                     labelled,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dmas.cli import common as cli
+from dmas.protocol.errors import InputError
 
 
 @cli.app.command()
@@ -15,9 +16,13 @@ def figures(
 ) -> None:
     """Draw a sweep's rows as PDF, SVG and PNG, with LaTeX tables and verdicts on the paper's claims."""
     from dmas.experiments.results import FAILED, Results
-    from dmas.views.figures import publish
 
+    if not results.is_dir():
+        raise InputError(f"{results} is not a folder; give the one that was a sweep's --out")
     rows, folder = Results.read(results), out or results / "figures"
+
+    from dmas.views.figures import publish  # takes seconds, so bad input is refused first
+
     for failed in sorted(results.rglob(FAILED)):
         cli.note(f"Some runs failed and are in no figure; {failed} lists them.")
     for name in publish(rows, folder):

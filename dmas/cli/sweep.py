@@ -1,5 +1,6 @@
 """`dmas sweep`."""
 
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -31,6 +32,7 @@ def sweep(
         for job in work.missing:
             cli.say(plan.describe(job))
         return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's way to say Ctrl-C
     try:
         work.run(cli.note, scheduler=scheduler, workers=workers, gzip=gzip)
     except KeyboardInterrupt:

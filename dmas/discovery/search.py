@@ -1,5 +1,6 @@
 """One discovery in progress: what a strategy works with, and what it leaves behind."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
@@ -8,7 +9,7 @@ from dmas.clock import Tasks
 from dmas.discovery.termination import Alarm, Stop
 from dmas.protocol import events
 from dmas.protocol.capability import Capability, Profile
-from dmas.protocol.errors import ReferralCycle
+from dmas.protocol.errors import InputError, ReferralCycle
 from dmas.protocol.events import Event, Party
 from dmas.protocol.limits import MAX_SEARCH_EXCHANGES
 from dmas.protocol.replies import Answer, Exchange, Referral
@@ -146,7 +147,9 @@ class Search:
         for alarm in self._stop.alarms:
             alarms.start(self._watch(alarm))
         try:
-            await strategy(self)
+            if not inspect.isawaitable(searching := strategy(self)):
+                raise InputError(f"write the strategy {name} with `async def`, and await search.visit and search.done")
+            await searching
         finally:
             self._interrupt()
             await alarms.finish()

@@ -3,11 +3,12 @@
 import logging
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask
+import psutil
 from distributed import Client, LocalCluster, as_completed
 
 from dmas.experiments import provenance
@@ -20,7 +21,7 @@ _WORKER_SECONDS = 120  # for a scheduler that has no worker
 
 
 @contextmanager
-def connect(scheduler: str | None, workers: int) -> Iterator[Client]:
+def connect(scheduler: str | None, workers: int, report: Callable[[str], None]) -> Iterator[Client]:
     """The cluster at `scheduler`, or else one of `workers` processes that listens on loopback only."""
     with ExitStack() as stack:
         if scheduler:
@@ -28,6 +29,8 @@ def connect(scheduler: str | None, workers: int) -> Iterator[Client]:
                 client = stack.enter_context(Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False))
             except (OSError, ValueError) as error:
                 raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from None
+            if not client.nthreads():
+                report(f"Waiting up to {_WORKER_SECONDS} seconds for a worker. Start one with: dask worker {scheduler}")
             _require_workers(client)
             _require_same_code(client)
         else:
@@ -41,7 +44,9 @@ def connect(scheduler: str | None, workers: int) -> Iterator[Client]:
                 local_directory=stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
                 silence_logs=logging.CRITICAL,
             )
-            client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+            stack.enter_context(cluster)
+            stack.callback(_kill_kernels, cluster)
+            client = stack.enter_context(Client(cluster, set_as_default=False))
         yield client
 
 
@@ -83,6 +88,16 @@ def _require_same_code(client: Client) -> None:
     for worker, theirs in client.run(provenance.software, on_error="return").items():
         if theirs != ours:
             raise InputError(f"the worker at {worker} must have the same code, {ours}, and it reports: {theirs}")
+
+
+def _kill_kernels(cluster: LocalCluster) -> None:
+    """Dask would wait for a run that is under way, and then leave its kernel behind."""
+    for nanny in cluster.workers.values():
+        if nanny.pid:
+            with suppress(psutil.NoSuchProcess):
+                for kernel in psutil.Process(nanny.pid).children():
+                    if "ipykernel_launcher" in kernel.cmdline():
+                        kernel.kill()
 
 
 def _is_busy(dask_worker: Any) -> bool:

@@ -117,7 +117,9 @@ def read_scenario(path: str | Path) -> Scenario:
                 for run in runs
             ]
     except InputError as error:
-        raise type(error)(f"{path}: {error}") from None
+        elsewhere = isinstance(error.__cause__, ModuleNotFoundError) and file.parent != Path.cwd()
+        advice = f"; your own modules are looked for in {file.parent}" if elsewhere else ""
+        raise type(error)(f"{path}: {error}{advice}") from None
     return Scenario(file.stem, jobs)
 
 
@@ -130,13 +132,15 @@ def _parse(content: bytes) -> _File:
         raise InputError("a scenario holds the keys `parameters`, `grid` and `repeats`")
     if stray := document.keys() & Parameters.model_fields.keys():
         raise InputError(f"{min(stray)!r} belongs under `parameters` or `grid`")
-    return _File(**document)
+    return _File(**{key: value for key, value in document.items() if value != ""})  # as when all under it is a comment
 
 
 def _expand(written: _File) -> Iterator[Parameters]:
     for key, values in (item for part in written.grid for item in part.items()):
         if not values:
             raise InputError(f"the grid gives {key!r} no values")
+        if "," in values[0] and len(values) == 1 and key != "world":
+            raise InputError(f"a list needs brackets: write `{key}: [{values[0][:60]}]`")
         if key == "seed" and written.repeats > 1:
             raise InputError("repeats already vary the seed, so give the first one under `parameters`")
     count = written.repeats * sum(math.prod(map(len, part.values())) for part in written.grid)
@@ -170,12 +174,8 @@ def _files(strategy: str, selector: str, model: str, world: str | None, others: 
     choose_strategy(strategy)
     choose_selector(selector, choose_model(model))
     modules = [f"{spec.partition(':')[0].replace('.', '/')}.py" for spec in (strategy, selector) if ":" in spec]
-    names = [*others, *filter(_is_file, modules), *filter(None, [world])]
+    names = [*others, *(name for name in modules if Path(name).is_file()), *filter(None, [world])]
     return {_inside(name): paths.read_file(name) for name in names}
-
-
-def _is_file(name: str) -> bool:
-    return Path(name).is_file()
 
 
 def _inside(name: str) -> str:

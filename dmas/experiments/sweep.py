@@ -11,6 +11,7 @@ from pathlib import Path
 import filelock
 import pandas as pd
 
+from dmas.chain import programs
 from dmas.experiments.cluster import connect, run_jobs
 from dmas.experiments.parameters import Parameters
 from dmas.experiments.results import FAILED, VERSION, Results, as_text
@@ -37,6 +38,8 @@ class Sweep:
     """A scenario and its folder. `runs/` keeps each finished run's notebook and rows; `failed/` the other notebooks."""
 
     def __init__(self, scenario: Scenario, folder: Path) -> None:
+        if folder.is_file():
+            raise InputError(f"{folder} is a file; a sweep's rows and notebooks need a folder")
         self.scenario, self.folder = scenario, folder
         self.failures: list[Failure] = []
         self.done = {job: rows for job in scenario.jobs if (rows := self._kept(job))}
@@ -63,10 +66,12 @@ class Sweep:
                 self._write_tables(gzip)
 
     def _run(self, jobs: Sequence[Job], report: Callable[[str], None], scheduler: str | None, workers: int) -> None:
+        if not scheduler and any(job.parameters.chain == "anvil" for job in jobs):
+            programs.anvil()  # without Node.js, say so once and at once
         simulated = [job for job in jobs if job.parameters.clock == "virtual"]
         longest_first = sorted(simulated, key=lambda job: -effort(job.parameters))
         whole, spent = sum(effort(job.parameters) for job in jobs), 0.0
-        with connect(scheduler, max(1, min(workers, len(simulated)))) as client:
+        with connect(scheduler, max(1, min(workers, len(simulated))), report) as client:
             began = time.monotonic()
             for job, outcome in run_jobs(client, [*longest_first, *(job for job in jobs if job not in simulated)]):
                 error = self._keep(job, outcome)

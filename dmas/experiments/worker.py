@@ -1,14 +1,20 @@
 """What a Dask worker does: execute one notebook in a folder of its own, and send everything back."""
 
+import logging
+import os
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import papermill
+from distributed import get_worker
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from dmas.experiments.results import COLUMNS
 from dmas.experiments.scenario import Job
+
+# A kernel ends with its parent, but on Linux it may not notice one that went while it was starting.
+_END_IF_ORPHANED = "__import__('psutil').pid_exists({parent}) or __import__('os')._exit(1)"
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,8 @@ class Outcome:
 
 def execute(job: Job) -> Outcome:
     """A failure of the run is an outcome. One of the machine, such as a kernel that cannot start, raises."""
-    with tempfile.TemporaryDirectory(prefix="dmas-run-", ignore_cleanup_errors=True) as scratch:
+    within = get_worker().local_directory  # which Dask removes, even after a worker is killed
+    with tempfile.TemporaryDirectory(prefix="dmas-run-", dir=within, ignore_cleanup_errors=True) as scratch:
         source, executed, folder = (Path(scratch, name) for name in ("source.ipynb", "executed.ipynb", "run"))
         source.write_text(job.notebook, encoding="utf-8")
         folder.mkdir()
@@ -37,6 +44,7 @@ def execute(job: Job) -> Outcome:
 
 
 def _papermill(job: Job, source: Path, executed: Path, folder: Path) -> str:
+    logging.getLogger("papermill").setLevel(logging.ERROR)  # it warns of each parameter that a notebook does not use
     try:
         papermill.execute_notebook(
             source,
@@ -45,12 +53,17 @@ def _papermill(job: Job, source: Path, executed: Path, folder: Path) -> str:
             kernel_name="python3",
             progress_bar=False,
             start_timeout=180,
-            extra_arguments=["--IPKernelApp.log_level=CRITICAL"],  # or each kernel writes over the progress
+            extra_arguments=[
+                "--IPKernelApp.log_level=CRITICAL",  # or each kernel writes over the progress
+                f"--IPKernelApp.exec_lines={_END_IF_ORPHANED.format(parent=os.getpid())}",
+            ],
             execution_timeout=job.timeout,
             resources={"metadata": {"path": str(folder)}},  # `cwd` would move the worker's other threads too
         )
     except papermill.PapermillExecutionError as failure:
-        return f"{failure.ename}: {failure.evalue}"[:500]
+        error = f"{failure.ename}: {failure.evalue}"[:500]
+        lacks_a_file = "ModuleNotFoundError" in error or "FileNotFoundError" in error
+        return f"{error}; list any file of yours that the run needs under `files`" if lacks_a_file else error
     except CellTimeoutError:
         return f"a cell took more than the scenario's timeout of {job.timeout} seconds"
     except DeadKernelError:

@@ -67,6 +67,8 @@ def test_fees(saved, cell, fee):
         ("name,description\na,", "row 2, column 'description'"),
         ("Title\nname,fee\na,1", "row 2, column 'description': it is missing"),
         ("name,description,name\na,b,c", "row 1, column 'name'"),
+        ("name,description,Fees\na,b,1", "row 1, column 'fees': it would be ignored; did you mean 'fee'"),
+        ("name,description,fee (wei)\na,b,1", "would be ignored; did you mean 'fee'"),
         ('name,description,router\na,"two\nlines",\nb,x,c', "row 4, column 'router': no agent is named 'c'"),
         ("name,description,router\na,x,b\nb,x,a", "column 'router': the routers form a cycle"),
         ("name,description,router\na,x,a", "row 2, column 'router': the routers form a cycle"),

@@ -41,7 +41,8 @@ def test_every_point_gets_the_same_seeds_and_no_run_comes_twice(read, encoding):
         ("grid: [1, 2]", "gives each parameter its values"),
         ("parameters: {proxies: [1, 2]}", "parameters.proxies cannot be"),
         ("parameters: {strategy: dsf}", "no strategy 'dsf'"),
-        ("parameters: {selector: 'nowhere:pick'}", "cannot import"),
+        ("parameters: {selector: 'nowhere:pick'}", "cannot import.*your own modules are looked for in"),
+        ("grid:\n  proxies: 1, 2", r"needs brackets: write `proxies: \[1, 2\]`"),
         ("parameters: {world: missing.csv}", "missing.csv"),
         ("parameters: {censoring: 5}", "4 routers"),
         ("parameters: {chain: anvil}", "clock=real"),
@@ -60,6 +61,10 @@ def test_every_point_gets_the_same_seeds_and_no_run_comes_twice(read, encoding):
 def test_a_bad_file_is_refused_with_its_cause(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_a_section_that_holds_only_comments_is_empty(read):
+    assert [job.parameters.proxies for job in read("parameters:\n  # seed: 1\ngrid: {proxies: 2}").jobs] == [2]
 
 
 def test_a_run_changes_with_the_files_that_it_uses(read, tmp_path):

@@ -6,10 +6,11 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import nbformat
 import pandas as pd
+import psutil
 import pytest
 
 from dmas import paths
@@ -23,11 +24,14 @@ from tests.experiments.rows import TIMINGS, assert_adds_up, made_up
 SMOKE = paths.DATA / "smoke.yml"
 DMAS = [sys.executable, "-m", "dmas"]
 
-# In place of the workload: notes when it ran, fails while a file says so, and hands in ready-made rows.
+# In place of the workload: notes when it ran, fails or hangs while a file says so, and hands in ready-made rows.
 QUICK = """
 import pathlib, shutil, time
 here, began = pathlib.Path({here!r}), time.time()
 assert not (here / f"break-{{proxies}}").exists(), "=broken on purpose"
+if (here / "hang").exists():
+    (here / "hanging").touch()
+    time.sleep(3_600)
 time.sleep(0.3)
 shutil.copytree(here / f"rows-{{proxies}}", out)
 with (here / "log").open("a") as log:
@@ -78,6 +82,12 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @contextmanager
@@ -155,6 +165,15 @@ def test_a_measured_run_shares_the_machine_with_no_other(quick):
     assert list(quick.log["clock"]) == ["virtual", "virtual", "real", "real"]
 
 
+def test_what_cannot_work_is_refused_before_a_cluster_starts(quick, monkeypatch):
+    monkeypatch.setenv("DMAS_CACHE", str(quick.folder / "cache"))
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InputError, match=r"needs Node\.js"):
+        quick.run("parameters: {clock: real, chain: anvil}")
+    with pytest.raises(InputError, match="is a file"):
+        Sweep(read_scenario(SMOKE), quick.folder / "quick.ipynb")
+
+
 def test_a_misspelt_key_is_refused_before_anything_starts(tmp_path):
     (file := tmp_path / "typo.yml").write_text("grid: {proxys: [1]}")
     done = subprocess.run([*DMAS, "sweep", file, "--out", tmp_path / "out"], capture_output=True, text=True)
@@ -176,6 +195,20 @@ def test_ctrl_c_keeps_what_is_done(quick):
     assert "The same command resumes" in said
     assert "Traceback" not in said
     assert 0 < len(quick.plan(grid).missing) == 6 - len(quick.in_rows) < 6
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGTERM")
+def test_a_sweep_that_is_stopped_in_mid_run_leaves_no_kernel(quick):
+    (quick.folder / "hang").touch()
+    quick.plan("grid: {proxies: [1]}")
+    command = [*DMAS, "sweep", quick.folder / "mine.yml", "--out", quick.out]
+    with started(*command, stderr=subprocess.PIPE, text=True) as sweep:
+        wait_until((quick.folder / "hanging").exists)
+        family = psutil.Process(sweep.pid).children(recursive=True)
+        sweep.terminate()
+        assert sweep.wait() == 130
+        wait_until(lambda: not any(map(is_alive, family)))
+        assert sweep.stderr.read().splitlines()[1:] == ["Stopped with 0 of 1 runs done. The same command resumes."]
 
 
 @pytest.mark.full

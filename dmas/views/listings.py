@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 import textwrap
+from pathlib import Path
 from typing import Any
 
 from pygments import lex
@@ -18,16 +19,23 @@ from dmas.views.palette import CHAIN, GOOD
 from dmas.views.wording import abridged, escaped, printable
 
 _COLOURS = {Comment: "#7b8490", Keyword: "#2b87cf", Name.Tag: "#2b87cf", String: GOOD, Number: CHAIN}
+_STYLE = (
+    "margin:4px 0;padding:8px 12px;line-height:1.4;font-family:monospace;font-size:12px;white-space:pre-wrap;"
+    "background:#8a929c14"
+)
 
 
 def source(code: Any, member: str = "") -> Html:
-    """A Python function or class; or a file of `contracts/` by name, or just one `member` of it."""
-    if not isinstance(code, str):
+    """A Python function or class; or a file of `contracts/` by name, or a Solidity file's `Path`.
+
+    Of Solidity, `member` picks one function, struct or modifier.
+    """
+    if not isinstance(code, str | Path):
         try:
             return listing(textwrap.dedent(inspect.getsource(code)), "python")
         except (OSError, TypeError):
             raise InputError(f"there is no source to show for {code!r}") from None
-    text = paths.read_file(paths.CONTRACTS / code).decode()
+    text = paths.read_file(code if isinstance(code, Path) else paths.CONTRACTS / code).decode(errors="replace")
     if member:
         pattern = rf"^(?: *///.*\n)*( *)(?:function|struct|modifier) {re.escape(member)}\b(?:.*\n)+?\1\}}"
         if (found := re.search(pattern, text, re.MULTILINE)) is None:
@@ -60,8 +68,7 @@ def listing(text: str, language: str) -> Html:
     for token, part in lex(text, get_lexer_by_name(language)):
         colour = next((colour for kind, colour in _COLOURS.items() if is_token_subtype(token, kind)), None)
         spans.append(f'<span style="color:{colour}">{escaped(part)}</span>' if colour else escaped(part))
-    style = "margin:4px 0;padding:8px 12px;line-height:1.4;font-size:12px;white-space:pre-wrap;background:#8a929c14"
-    return Html(f'<pre style="{style}">{"".join(spans).rstrip()}</pre>', printable(text))
+    return Html(f'<pre style="{_STYLE}">{"".join(spans).rstrip()}</pre>', printable(text))
 
 
 def _schema(capability: Capability) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from tempfile import TemporaryDirectory
 import nbformat
 import papermill
 
+from dmas.cli.lab import copy_course
+
 NOTEBOOKS = Path(__file__).resolve().parents[2] / "notebooks"
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -25,10 +27,11 @@ def with_answers(notebook):
 
 
 def execute(notebook, **parameters):
-    """Run it with papermill in a fresh kernel. A cell that raises fails it."""
-    with TemporaryDirectory() as folder:
-        nbformat.write(notebook, path := Path(folder) / "notebook.ipynb")
-        return papermill.execute_notebook(path, None, parameters, cwd=NOTEBOOKS, progress_bar=False)
+    """Run it with papermill in a fresh kernel, in a copy such as `dmas lab` makes. A cell that raises fails it."""
+    with TemporaryDirectory(prefix="dmas course ") as folder:
+        copy_course(Path(folder))
+        nbformat.write(notebook, path := Path(folder, "notebooks", "notebook.ipynb"))
+        return papermill.execute_notebook(path, None, parameters, cwd=path.parent, progress_bar=False)
 
 
 def store(path):

@@ -1,11 +1,40 @@
+import os
+import shutil
 import statistics
+from itertools import pairwise
+from pathlib import Path
 
 import nbformat
 import pytest
 
+import dmas
 from tests.course.execute import NOTEBOOKS, WIDGET, answers_in, execute, with_answers
+from tests.course.students import blocks
 
 every_notebook = pytest.mark.parametrize("name", sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb")))
+
+SMALLER = {"10_extend": {"repeats": 1}}
+# What a notebook says when it has to go without something.
+DOES_WITHOUT = {
+    "01_deploy_contracts": "Install it from nodejs.org",
+    "05_your_own_agents": "Skipped embeddings",
+    "10_extend": "Loaded the shipped build",
+}
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    """New kernels have no Node.js, no cache and no network; no test has a key. Gives the file of refused hosts."""
+    if shell := shutil.which("sh"):  # for a cell's `!`
+        (tmp_path / "sh").symlink_to(shell)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy") or name.startswith("HF_")]:
+        monkeypatch.delenv(name)
+    for name in ("PATH", "DMAS_CACHE", "HF_HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("offline")), prepend=os.pathsep)
+    monkeypatch.setenv("REFUSED", str(refused := tmp_path / "refused"))
+    refused.touch()
+    return refused
 
 
 def read(name):
@@ -30,8 +59,12 @@ def text_of(notebook):
 
 
 @every_notebook
-def test_it_runs_in_a_fresh_kernel_and_its_answers_hold(name):
-    assert complaints(execute(with_answers(read(name)))) == []
+def test_it_runs_offline_in_a_fresh_kernel_and_its_answers_hold(name, offline):
+    ran = execute(with_answers(read(name)), **SMALLER.get(name, {}))
+    assert complaints(ran) == []
+    assert DOES_WITHOUT.get(name, "") in text_of(ran)
+    optional = {"huggingface.co"} if name == "05_your_own_agents" else set()  # asked only with the embeddings extra
+    assert set(offline.read_text().split()) <= optional
 
 
 @every_notebook
@@ -58,13 +91,22 @@ def test_it_has_short_cells_no_drawing_code_and_exercises(name):
     assert all("assert" in answer for answer in answers)
 
 
-def test_a_wrong_answer_fails():
+def test_a_wrong_answer_fails_and_the_kernel_is_cut_off(offline):
+    announce = """import pytest, shutil, sys
+assert not shutil.which("node") and not shutil.which("npm")
+pytest.raises(OSError, sys.audit, "socket.getaddrinfo", "a-name", 443)  # only the announcements: no socket is made
+pytest.raises(OSError, sys.audit, "socket.connect", None, ("an-address", 443))"""
     answer = "<details><summary>Answer</summary>\n\n```python\nassert 1 + 1 == 3\n```\n</details>"
-    notebook = nbformat.v4.new_notebook(
-        cells=[nbformat.v4.new_markdown_cell(answer)], metadata=read("00_tour").metadata
-    )
+    cells = [nbformat.v4.new_code_cell(announce), nbformat.v4.new_markdown_cell(answer)]
     with pytest.raises(Exception, match="AssertionError"):
-        execute(with_answers(notebook))
+        execute(with_answers(nbformat.v4.new_notebook(cells=cells, metadata=read("00_tour").metadata)))
+    assert offline.read_text().split() == ["a-name", "an-address"]
+
+
+def test_each_notebook_leads_to_the_next():
+    paths = sorted(NOTEBOOKS.glob("*.ipynb"))
+    for path, following in pairwise(paths):
+        assert any(f"({following.name})" in cell.source for cell in read(path.stem).cells), path.name
 
 
 def test_the_tour_links_to_every_notebook():
@@ -77,11 +119,17 @@ def test_one_parameter_moves_deployment_to_anvil():
     ran = execute(with_answers(read("01_deploy_contracts")), chain="anvil")
     assert complaints(ran) == []
     assert "the node at 127.0.0.1" in text_of(ran)
+    assert "CapabilityTooLarge" in text_of(ran)  # from the recompiled registry
 
 
-def test_deployment_runs_without_node(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert "Install it from nodejs.org" in text_of(execute(with_answers(read("01_deploy_contracts"))))
+@pytest.mark.needs("node")
+def test_the_shipped_condition_is_what_its_source_compiles_to(tmp_path, monkeypatch):
+    [rebuild] = [block for block in blocks(NOTEBOOKS.parent / "docs/course.md", "python") if "Puzzle" in block]
+    copy = shutil.copytree(NOTEBOOKS / "extend", tmp_path / "notebooks/extend", ignore=shutil.ignore_patterns("*.json"))
+    monkeypatch.chdir(tmp_path)
+    exec(rebuild)  # noqa: S102  (the page is ours)
+    shipped, fresh = (dmas.Build.load(folder / "Puzzle.json") for folder in (NOTEBOOKS / "extend", copy))
+    assert shipped.text() == fresh.text(), "docs/course.md says how to rebuild it"
 
 
 def test_one_parameter_moves_retrieval_to_http():

@@ -1,0 +1,42 @@
+"""Some students of a class, in one process: `python students.py PAGE NAME...`.
+
+Each line of standard input is the number of one of the page's Python blocks, which every student then runs in a
+namespace of their own. A line of JSON says how things stand after it.
+"""
+
+import ast
+import asyncio
+import json
+import re
+import sys
+from pathlib import Path
+
+from dmas.clock import resolved
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", Path(page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+async def run(block, name, namespace):
+    code = compile(block.replace('"ada"', repr(name)), "a cell", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    await resolved(eval(code, namespace))  # noqa: S307  (the page is ours)
+    answers = namespace["found"].answers if "found" in namespace else []
+    return {
+        "did": namespace["stall"].did if "stall" in namespace else None,
+        "others": len(namespace.get("others", ())),
+        "bought": [(answer.agent, answer.text, answer.exchange.fee) for answer in answers],
+        "earned": namespace.get("earned"),
+    }
+
+
+async def main(page, *names):
+    namespaces = {name: {} for name in names}
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        block = blocks(page, "python")[int(line)]
+        states = await asyncio.gather(*(run(block, name, namespaces[name]) for name in names))
+        print(json.dumps(dict(zip(names, states, strict=True))), flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

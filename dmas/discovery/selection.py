@@ -1,6 +1,6 @@
 """The paper's FirstSelect, and a router's choice among its children, which is the same question."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from cachetools import LRUCache
 
@@ -23,7 +23,10 @@ def entry_points(services: Sequence[Profile]) -> tuple[Profile, ...]:
 
 async def select(selector: Selector, text: str, agents: Sequence[Profile]) -> list[AgentRef]:
     """Run a plain or async selector."""
-    return list(await resolved(selector(text, agents)))
+    chosen: object = await resolved(selector(text, agents))
+    if isinstance(chosen, str | Profile) or not isinstance(chosen, Iterable):
+        raise InputError(f"a selector returns a list of agents, best first, and this one gave {type(chosen).__name__}")
+    return list(chosen)
 
 
 class Ranking:

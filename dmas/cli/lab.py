@@ -18,7 +18,8 @@ TOUR = "notebooks/00_tour.ipynb"
 def lab(
     context: typer.Context,
     folder: Annotated[
-        str | None, typer.Argument(metavar="[DIR]", help="Default: the checkout, or dmas-course.")
+        str | None,
+        typer.Argument(metavar="[DIR]", help="Default: the checkout, the copy that you are in, or dmas-course."),
     ] = None,
 ) -> None:
     """Open the course in JupyterLab.
@@ -30,7 +31,7 @@ def lab(
     if folder and folder.startswith("-"):
         options.insert(0, folder)
         folder = None
-    root = Path(folder).resolve() if folder else paths.ROOT if paths.IN_CHECKOUT else Path("dmas-course").resolve()
+    root = Path(folder).resolve() if folder else _default_folder()
     if root != paths.ROOT:
         cli.note(f"Copied {copy_course(root)} new files to {root}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
@@ -42,6 +43,14 @@ def lab(
     from jupyterlab.labapp import LabApp
 
     LabApp.launch_instance([f"--ServerApp.root_dir={root}", f"--LabApp.default_url=/lab/tree/{TOUR}", *options])
+
+
+def _default_folder() -> Path:
+    """A student who starts from inside their copy gets that copy, not an empty one nested in it."""
+    if paths.IN_CHECKOUT:
+        return paths.ROOT
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / TOUR).exists()), here / "dmas-course")
 
 
 def copy_course(target: Path) -> int:

@@ -1,64 +1,161 @@
-"""The ways in: run.py, the pins, and a wheel outside the checkout."""
+"""The ways in: a wheel and a git URL outside the checkout, run.py, and the pins."""
 
+import json
 import os
 import re
+import secrets
+import socket
 import subprocess
 import sys
+import time
 import tomllib
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
+import psutil
 import pytest
+import requests
 from packaging.requirements import Requirement
 
-ROOT = Path(__file__).resolve().parents[2]
+from dmas import paths
+from dmas.chain.anvil import free_port
+from dmas.cli.lab import TOUR
+
+ROOT = paths.ROOT
+PYTHONS = ["3.11", "3.12", "3.13"]
+SYSTEMS = {  # uv's name for each, and the oldest macOS for the base install and for everything
+    "x86_64-pc-windows-msvc": None,
+    "x86_64-manylinux_2_28": None,
+    "x86_64-apple-darwin": ("12.0", "13.0"),
+    "aarch64-apple-darwin": ("12.0", "14.0"),
+}
 
 
-def example():
-    """The README's Python example, as a script."""
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1]
-    body = "".join(f"    {line}\n" for line in code.splitlines())
-    return f"import asyncio\nasync def main():\n{body}    print(reply.text, len(found.answers))\nasyncio.run(main())"
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", **options)
+    assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+@cache
+def index_settings():
+    """uv does not read pip's configuration, so a mirror or a certificate that is set there is handed on."""
+    listed = subprocess.run([sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True).stdout
+    pips = dict(re.findall(r"^(?:global|install|:env:)\.([\w-]+)='(.*)'$", listed, re.M))
+    names = {"index-url": "UV_DEFAULT_INDEX", "cert": "SSL_CERT_FILE"}
+    return {variable: pips[setting] for setting, variable in names.items() if setting in pips}
+
+
+def uv(*arguments, **variables):
+    return run(sys.executable, "-m", "uv", *arguments, env=index_settings() | os.environ | variables)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Laptop:
+    """A new environment that holds the package and its base dependencies only, and an empty folder to work in."""
+
+    def __init__(self, home, package):
+        self.folder, environment = home / "my work", home / "my python"
+        self.programs = environment / ("Scripts" if os.name == "nt" else "bin")
+        self.folder.mkdir()
+        uv("venv", "--python", sys.executable, environment)
+        uv("pip", "install", "--python", environment, "--constraints", (ROOT / "requirements.lock").as_uri(), package)
+        self.variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")} | {
+            "PATH": os.pathsep.join([str(self.programs), os.environ["PATH"]]),
+            **{f"JUPYTER_{kind}_DIR": str(home / "jupyter" / kind) for kind in ("CONFIG", "DATA", "RUNTIME")},
+        }
+
+    def run(self, program, *arguments, folder="."):
+        return run(self.programs / program, *arguments, cwd=self.folder / folder, env=self.variables)
+
+    @contextmanager
+    def lab(self, folder="."):
+        """`dmas lab`, until the block ends. Gives a function that asks its server for a path."""
+        port, token, log = free_port(), secrets.token_hex(), self.folder.parent / "lab.log"
+        command = [self.programs / "dmas", "lab", "--no-browser", "--ip=127.0.0.1", f"--port={port}"]
+        options = {"cwd": self.folder / folder, "env": self.variables | {"JUPYTER_TOKEN": token}}
+        with log.open("wb") as output, requests.Session() as session:
+            server = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
+            session.trust_env, session.headers["Authorization"] = False, f"token {token}"
+            try:
+                while not is_listening(port):
+                    assert server.poll() is None, log.read_text(encoding="utf-8")
+                    time.sleep(0.1)
+                yield lambda path: session.get(f"http://127.0.0.1:{port}/{path}")
+            finally:
+                if server.poll() is None:
+                    for process in [*server.children(recursive=True), server]:
+                        process.terminate()
+                server.wait()
+
+    def does_the_main_job(self):
+        where = self.run("python", "-c", "import dmas.paths; print(dmas.paths.ROOT)")
+        assert Path(where.strip()).is_relative_to(self.programs.parent.resolve())
+        assert "units: 5 mi = 8.04672 km" in self.run("dmas", "ask", "Convert 5 miles to kilometers")
+
+        with self.lab() as get:
+            assert TOUR in get("").url
+            assert get(f"api/contents/{TOUR}").json()["type"] == "notebook"
+        course = self.folder / "dmas-course"
+        for pattern in ("notebooks/*.ipynb", "notebooks/*/*.sol", "contracts/*.*", "data/*.*"):
+            assert {file.name for file in course.glob(pattern)} == {file.name for file in ROOT.glob(pattern)}
+
+        self.run("papermill", course / TOUR, self.folder / "ran.ipynb", folder="dmas-course/notebooks")
+        cells = json.loads((self.folder / "ran.ipynb").read_bytes())["cells"]
+        assert "Answer(text=" in json.dumps([cell.get("outputs") for cell in cells])
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """Runs Python on a wheel's copy of the package, from an empty folder."""
-    folder = tmp_path_factory.mktemp("outside the checkout")
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
-    [wheel] = folder.glob("*.whl")
-    install = [
-        "pip",
-        "install",
-        "--python",
-        sys.executable,
-        "--no-deps",
-        "--offline",
-        "--target",
-        folder / "site",
-        wheel,
-    ]
-    subprocess.run([sys.executable, "-m", "uv", *install], check=True)
-
-    def python(*arguments):
-        environment = os.environ | {"PYTHONPATH": str(folder / "site")}
-        done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    assert python("-c", "import dmas.paths; print(dmas.paths.ROOT)").startswith(str(folder.resolve()))
-    return python
+def from_wheel(tmp_path_factory):
+    home = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home, cwd=ROOT)
+    return Laptop(home, *home.glob("*.whl"))
 
 
-@pytest.mark.parametrize("chain", ["embedded", pytest.param("anvil", marks=pytest.mark.needs("npm"))])
-def test_the_readmes_example_runs_from_a_wheel(installed, chain):
-    assert 'chain="embedded"' in example()
-    assert installed("-c", example().replace('chain="embedded"', f'chain="{chain}"')) == "HELLO 1\n"
+def test_a_wheel_does_the_main_job_and_a_second_lab_keeps_a_students_work(from_wheel):
+    from_wheel.does_the_main_job()
+
+    course = from_wheel.folder / "dmas-course"
+    edited, added, lost = course / TOUR, course / "notebooks/mine.ipynb", course / "data/agents.csv"
+    for file in (edited, added):
+        file.write_text("my answers")
+    lost.unlink()
+    with from_wheel.lab("dmas-course/notebooks") as get:
+        assert get("files/notebooks/mine.ipynb").text == "my answers"
+    assert edited.read_text() == "my answers"
+    assert lost.read_bytes() == (paths.DATA / "agents.csv").read_bytes()
+    assert not list(course.rglob("dmas-course"))
 
 
-def test_a_wheel_carries_the_course(installed):
-    assert "8.04672 km" in installed("-m", "dmas", "ask", "Convert 5 miles to kilometers")
-    copy = "from dmas.cli.lab import *; copy_course(Path('c')); print(*(p.name for p in Path('c').glob('*/*')))"
-    assert {"00_tour.ipynb", "Payment.sol", "package.json", "agents.csv"} <= set(installed("-c", copy).split())
+@pytest.mark.needs("npm")
+def test_a_wheel_starts_anvil(from_wheel):
+    assert "391" in from_wheel.run("dmas", "ask", "What is 17 times 23?", "--chain", "anvil")
+
+
+@pytest.mark.needs("git")
+def test_a_git_url_does_the_main_job(tmp_path):
+    """The repository is made here, so that it holds changes that are not committed yet."""
+    run("git", "init", "--bare", repository := tmp_path / "workbench.git")
+    settings = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for step in (["add", "--all"], ["commit", "--no-verify", "--message", "The working tree"]):
+        run("git", "--git-dir", repository, "--work-tree", ROOT, *settings, *step, cwd=ROOT)
+    Laptop(tmp_path, f"git+{repository.as_uri()}").does_the_main_job()
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_every_pin_has_a_wheel(system, tmp_path):
+    """Nothing is installed. Where this fails, hold the package back for that system in pyproject.toml."""
+    dry_run = ["pip", "install", "--dry-run", "--no-deps", "--only-binary=:all:", "--target", tmp_path]
+    locks = zip(("requirements.lock", "locks/dev.lock"), SYSTEMS[system] or ("", ""), strict=True)
+    for lock, macos in locks:
+        for python in PYTHONS:
+            target = ["--python", sys.executable, "--python-platform", system, "--python-version", python]
+            uv(*dry_run, *target, "--requirements", ROOT / lock, MACOSX_DEPLOYMENT_TARGET=macos)
 
 
 def test_the_pins_cover_the_dependencies():

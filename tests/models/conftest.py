@@ -1,7 +1,6 @@
 import asyncio
 import inspect
 import json
-import os
 import sys
 
 import pytest
@@ -35,13 +34,6 @@ class Endpoint:
     def form(self, body):
         """The name of the JSON schema that was asked for, if one was."""
         return body.get("response_format", {}).get("json_schema", {}).get("name")
-
-
-@pytest.fixture(autouse=True)
-def no_real_endpoint(monkeypatch):
-    """With neither an address nor a key, a `Model` refuses to be made."""
-    for name in [name for name in os.environ if name.startswith("OPENAI_")]:
-        monkeypatch.delenv(name)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from .accounts import blocks as blocks
 from .accounts import compare as compare
 from .accounts import exchanges as exchanges
 from .accounts import gas as gas
-from .displays import refused as refused
+from .failures import refused as refused
 from .graph import delegation as delegation
 from .graph import network as network
 from .lifelines import sequence as sequence

@@ -107,9 +107,14 @@ def role(profile: Profile) -> str:
     return f"{kind}, revoked" if profile.revoked else kind
 
 
+def ending(exchange: Exchange) -> ExchangeEnded:
+    """Its closing event, which has the names of those referred to."""
+    return only(ExchangeEnded, exchange.events)[-1]
+
+
 def said(exchange: Exchange) -> str:
     """The answer, the reason, the error, or who was referred to."""
     if isinstance(exchange.reply, Referral):
-        ended = only(ExchangeEnded, exchange.events)[-1]
+        ended = ending(exchange)
         return ", ".join(party.name for party in ended.referred) or ended.summary
     return words(exchange.error) or getattr(exchange.reply, "text", "") or getattr(exchange.reply, "reason", "")

@@ -1,11 +1,9 @@
-"""How a notebook shows worlds, agents, replies, discoveries and expected errors."""
+"""How a notebook shows worlds, agents, replies and discoveries."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from IPython.core.getipython import get_ipython
-from IPython.display import display
 
 from dmas.agents.agent import Agent
 from dmas.agents.purchase import Purchase
@@ -14,34 +12,18 @@ from dmas.chain.connection import Chain, Contract
 from dmas.discovery.search import Discovery
 from dmas.protocol.capability import Capability, Profile
 from dmas.protocol.errors import DmasError
-from dmas.protocol.events import ExchangeEnded, Transaction
+from dmas.protocol.events import Transaction
 from dmas.protocol.replies import Answer, Decline, Exchange, Referral, Reply
 from dmas.views import accounts, listings
-from dmas.views.markup import Html, card, chip, muted, page, paragraph
-from dmas.views.palette import BAD, CHAIN, NEUTRAL, OUTCOMES, PROXY, SERVICE
-from dmas.views.runs import only
+from dmas.views.failures import show_briefly
+from dmas.views.markup import card, chip, muted, page, paragraph
+from dmas.views.palette import CHAIN, NEUTRAL, OUTCOMES, PROXY, SERVICE
 from dmas.views.tables import Table
-from dmas.views.wording import abridged, clipped, count, money, printable, words
+from dmas.views.wording import abridged, clipped, count, money
 from dmas.world import World
 
 _MAX_CHIPS = 48
 ENDINGS = {"stopped": "τ held", "exhausted": "nobody was left to ask", "limit": "it met the limit of exchanges"}
-
-
-@contextmanager
-def refused(kind: type[DmasError] = DmasError) -> Iterator[None]:
-    """Show the error that the block is meant to raise, with no traceback. If it raises none, that is a failure."""
-    try:
-        yield
-    except kind as error:
-        display(Html(error_card(error), printable(words(error))))
-    else:
-        raise AssertionError(f"the block was meant to raise {kind.__name__}, and it went through")
-
-
-def error_card(error: BaseException) -> str:
-    """An error's name and cause."""
-    return card(BAD, f"✕ {type(error).__name__}", body=paragraph(abridged(str(error))))
 
 
 def profile_card(profile: Profile) -> str:
@@ -74,8 +56,7 @@ def _exchange(exchange: Exchange) -> str:
     cost = f"fee {money(exchange.fee)} · {count(len(exchange.transactions), 'transaction')} · {exchange.gas:,} gas"
     body = paragraph(accounts.said(exchange))
     if isinstance(exchange.reply, Referral):
-        ended = only(ExchangeEnded, exchange.events)[-1]
-        names = {party.did: party.name for party in ended.referred}
+        names = {party.did: party.name for party in accounts.ending(exchange).referred}
         body = _chips([names.get(did) or abridged(did) for did in exchange.reply.dids], SERVICE)
     return card(colour, f"{mark} {exchange.outcome} from {exchange.agent}", cost, body)
 
@@ -134,7 +115,9 @@ def html_of(value: object) -> str | None:
 
 
 def register() -> None:
-    """Tell IPython, if it is running."""
+    """Tell IPython, if it is running. A user's own handler of exceptions stays."""
     if (shell := get_ipython()) and shell.display_formatter:
+        if not shell.custom_exceptions:
+            shell.set_custom_exc((DmasError,), show_briefly)
         for kind in _DISPLAYS:
             shell.display_formatter.formatters["text/html"].for_type(kind, html_of)

@@ -59,7 +59,8 @@ def lay_out(searches: Sequence[Progress], services: Sequence[Profile] = (), star
     for referrer, did in dict.fromkeys(edges):
         children[referrer].append(did)
     _add_roots(children, shown, keep_order=bool(start))
-    nodes = _grow(children, names, {did for search in searches for did in search.numbers})
+    asked = {did for search in searches for did in search.numbers}
+    nodes = _grow(children, names, asked, MAX_NODES if shown else WHOLE_WORLD)
     width, height = _place(nodes)
     return Layout(nodes, width, height, len(names) - sum(not node.echo for node in nodes))
 
@@ -88,9 +89,11 @@ def _reach(children: defaultdict[str | None, list[str]], origin: str | None) -> 
     return seen
 
 
-def _grow(children: defaultdict[str | None, list[str]], names: dict[str, str], asked: set[str]) -> list[Node]:
-    """Breadth-first. If there are too many to draw, those that were never asked go first."""
-    crowded = sum(map(len, children.values())) > MAX_NODES
+def _grow(
+    children: defaultdict[str | None, list[str]], names: dict[str, str], asked: set[str], room: int
+) -> list[Node]:
+    """Breadth-first. If they need more than `room` boxes, those that were never asked are left out."""
+    crowded = sum(map(len, children.values())) > room
     nodes: list[Node] = []
     placed: set[str] = set()
     queue: deque[tuple[Node | None, str]] = deque((None, did) for did in children[None])

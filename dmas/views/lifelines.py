@@ -10,7 +10,7 @@ from dmas.protocol.errors import InputError
 from dmas.protocol.events import STEPS, Event, ExchangeEnded, ExchangeStarted
 from dmas.views.palette import BAD, CHAIN, INK, MUTED, OUTCOMES, PANEL, PAPER, PROXY, SERVICE, STORE
 from dmas.views.picture import Canvas, Picture, fitted, text_width
-from dmas.views.runs import Run, by_exchange, events_of, only
+from dmas.views.runs import NO_EXCHANGE, Run, by_exchange, events_of, only
 from dmas.views.wording import abridged, money
 
 _WIDTH, _ROW, _TOP = 840, 30, 58
@@ -31,7 +31,7 @@ class _Arrow:
 def sequence(run: Run) -> Picture:
     """Who sent what to whom in one exchange; of several, the last."""
     if not (found := by_exchange(events_of(run))):
-        raise InputError("there is no exchange to draw: nothing was started")
+        raise InputError(NO_EXCHANGE)
     started, heard = found[-1]
     arrows, canvas = Counter(_arrows(started, heard)), Canvas()  # a repeated message is drawn once
     ended, bottom = only(ExchangeEnded, heard), _TOP + _ROW * len(arrows) + 4
@@ -70,7 +70,7 @@ def _arrows(started: ExchangeStarted, heard: Sequence[Event]) -> list[_Arrow]:
 
 
 def _call(action: str) -> str:
-    return action.removeprefix("ExchangeLedger.").split(".")[-1]
+    return action.split(".")[-1]
 
 
 def _draw_steps(canvas: Canvas, arrows: list[_Arrow]) -> None:
@@ -98,7 +98,7 @@ def _draw_parties(canvas: Canvas, started: ExchangeStarted, bottom: float) -> No
 
 def _draw_arrow(canvas: Canvas, arrow: _Arrow, times: int, top: float) -> None:
     start, end = _X[arrow.source], _X[arrow.target]
-    label = " · ".join(filter(None, [arrow.label, arrow.detail, f"{times} times" if times > 1 else ""]))
+    label = " · ".join(filter(None, [arrow.label, arrow.detail, f"×{times}" if times > 1 else ""]))
     if start == end:
         side, anchor = (1, "start") if arrow.source == PROXY else (-1, "end")
         canvas.box(start - 5, top + 7, 10, 16, arrow.source, 3)

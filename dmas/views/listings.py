@@ -15,13 +15,13 @@ from dmas import paths
 from dmas.protocol.capability import Capability, Profile
 from dmas.protocol.errors import InputError
 from dmas.views.markup import Html
-from dmas.views.palette import CHAIN, GOOD
+from dmas.views.palette import CHAIN, GOOD, KEYWORD, NEUTRAL, REMARK
 from dmas.views.wording import abridged, escaped, printable
 
-_COLOURS = {Comment: "#7b8490", Keyword: "#2b87cf", Name.Tag: "#2b87cf", String: GOOD, Number: CHAIN}
+_COLOURS = {Comment: REMARK, Keyword: KEYWORD, Name.Tag: KEYWORD, String: GOOD, Number: CHAIN}
 _STYLE = (
     "margin:4px 0;padding:8px 12px;line-height:1.4;font-family:monospace;font-size:12px;white-space:pre-wrap;"
-    "background:#8a929c14"
+    f"background:{NEUTRAL}14"
 )
 
 
@@ -32,7 +32,7 @@ def source(code: Any, member: str = "") -> Html:
     """
     if not isinstance(code, str | Path):
         try:
-            return listing(textwrap.dedent(inspect.getsource(code)), "python")
+            return _listing(textwrap.dedent(inspect.getsource(code)), "python")
         except (OSError, TypeError):
             raise InputError(f"there is no source to show for {code!r}") from None
     text = paths.read_file(code if isinstance(code, Path) else paths.CONTRACTS / code).decode(errors="replace")
@@ -41,7 +41,7 @@ def source(code: Any, member: str = "") -> Html:
         if (found := re.search(pattern, text, re.MULTILINE)) is None:
             raise InputError(f"{code} has no function, struct or modifier {member!r}")
         text = textwrap.dedent(found[0])
-    return listing(text, "solidity")
+    return _listing(text, "solidity")
 
 
 def document(profile: Profile) -> Html:
@@ -62,8 +62,7 @@ def schema(capability: Capability) -> Html:
     return _json(_schema(capability))
 
 
-def listing(text: str, language: str) -> Html:
-    """Any code."""
+def _listing(text: str, language: str) -> Html:
     spans = []
     for token, part in lex(text, get_lexer_by_name(language)):
         colour = next((colour for kind, colour in _COLOURS.items() if is_token_subtype(token, kind)), None)
@@ -78,7 +77,7 @@ def _schema(capability: Capability) -> dict[str, Any]:
 def _json(value: Any) -> Html:
     text = json.dumps(value, indent=2, ensure_ascii=False)
     short_lists = re.sub(r'\[\n\s+((?:"[^"\n]{0,24}",?\n\s+){1,4})\]', _on_one_line, text)
-    return listing(abridged(short_lists), "json")
+    return _listing(abridged(short_lists), "json")
 
 
 def _on_one_line(found: re.Match[str]) -> str:

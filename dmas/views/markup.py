@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dmas.views.palette import REMARK
 from dmas.views.wording import clipped, escaped
 
 MAX_TEXT = 4_000  # characters of one answer or message that are shown
@@ -28,7 +29,7 @@ def page(markup: str) -> str:
 
 def muted(text: str) -> str:
     """A remark."""
-    return f'<span style="color:#7b8490">{escaped(text)}</span>'
+    return f'<span style="color:{REMARK}">{escaped(text)}</span>'
 
 
 def paragraph(text: str) -> str:

@@ -3,6 +3,7 @@
 PAPER, PANEL, RULE, MUTED, INK = "#ffffff", "#f5f6f8", "#cfd4db", "#626b77", "#1b2028"
 PROXY, SERVICE, STORE, CHAIN = "#0072b2", "#e69f00", "#56b4e9", "#cc79a7"
 GOOD, BAD, NEUTRAL = "#009e73", "#d55e00", "#8a929c"
+REMARK, KEYWORD = "#7b8490", "#2b87cf"  # text that reads on a light page and on a dark one
 
 OUTCOMES = {
     "answer": (GOOD, "✓"),

@@ -19,7 +19,6 @@ class Progress:
     offered: dict[Edge, None] = field(default_factory=dict)  # an ordered set
     waiting: list[Edge] = field(default_factory=list)
     followed: dict[Edge, int] = field(default_factory=dict)  # the number of the first visit along it
-    skipped: set[Edge] = field(default_factory=set)
     numbers: dict[str, int] = field(default_factory=dict)  # of each agent's first visit
     visits: int = 0
     ended: list[ExchangeEnded] = field(default_factory=list)
@@ -56,7 +55,7 @@ class Progress:
                 self.followed.setdefault(self._take(event.referrer, event.agent), self.visits)
                 self.numbers.setdefault(event.agent.did, self.visits)
             case events.Skipped():
-                self.skipped.add(self._take(event.referrer, event.agent))
+                self._take(event.referrer, event.agent)
             case events.ExchangeEnded():
                 self.ended.append(event)
             case events.SearchEnded():

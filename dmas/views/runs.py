@@ -1,12 +1,14 @@
 """The events of whatever a view is given."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from dmas.protocol.errors import InputError
 from dmas.protocol.events import Event, ExchangeStarted
 
 E = TypeVar("E", bound=Event)
+
+NO_EXCHANGE = "there is no exchange to draw: nothing was started"
 
 Run = Any
 """A reply, an exchange, an error that ended one, a purchase, a discovery, a world, a chain, or a list of these."""
@@ -24,6 +26,8 @@ def events_of(run: Run) -> list[Event]:
         return list(run.exchange.events)
     if isinstance(run, Iterable) and not isinstance(run, str | bytes | Mapping):
         return [event for part in run for event in events_of(part)]
+    if isinstance(run, Awaitable):
+        raise InputError("this has not happened yet: put `await` before the call that makes it")
     raise InputError(f"a view shows a reply, an exchange, a discovery, a world or events, not {type(run).__name__}")
 
 

@@ -9,7 +9,7 @@ from dmas.protocol.errors import InputError
 from dmas.protocol.events import Waited
 from dmas.views.palette import CHAIN, MUTED, STORE
 from dmas.views.picture import Canvas, Picture, fitted
-from dmas.views.runs import Run, by_exchange, events_of, only
+from dmas.views.runs import NO_EXCHANGE, Run, by_exchange, events_of, only
 from dmas.views.wording import count
 
 MAX_BARS = 60  # for each run
@@ -35,7 +35,7 @@ def timeline(run: Run | Mapping[str, Run]) -> Picture:
     runs = {name: _bars(each) for name, each in (run.items() if isinstance(run, Mapping) else [("", run)])}
     ends = [bar.end for bars in runs.values() for bar in bars[:MAX_BARS]]
     if not ends:
-        raise InputError("there is no exchange to draw: nothing was started")
+        raise InputError(NO_EXCHANGE)
     span, bars_canvas, y = max(*ends, 0.001), Canvas(), 34.0
     scale = (_RIGHT - _LEFT) / span
     for name, bars in runs.items():

@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+from contextlib import closing
 from html.parser import HTMLParser
 from itertools import combinations
 from xml.etree import ElementTree
@@ -206,6 +207,23 @@ def test_a_table_takes_dicts_a_dict_or_a_frame_and_says_what_it_leaves_out():
 def test_misuse_is_named(misuse):
     with pytest.raises(dmas.errors.InputError):
         misuse()
+
+
+def test_a_missing_await_is_named(alice, shout):
+    with closing(alice.ask(shout, "hello")) as unawaited, pytest.raises(dmas.errors.InputError, match="`await`"):
+        views.sequence(unawaited)
+
+
+def test_an_expected_error_ends_a_cell_without_frames_and_any_other_keeps_them():
+    cells = ["import dmas.views", "dmas.views.table([1])", "%tb", "dmas.views.money(None)"]
+    code = f"""from IPython import InteractiveShell
+shell = InteractiveShell.instance()
+for cell in {cells}:
+    print("=== succeeded:", shell.run_cell(cell).success)"""
+    _, brief, recalled, other, _ = subprocess.check_output([sys.executable, "-c", code], text=True).split("===")
+    assert "a table's row is a dict" in brief and "tables.py" not in brief
+    assert recalled.startswith(" succeeded: False") and "tables.py" in recalled
+    assert "wording.py" in other
 
 
 def test_refused_wants_the_error_that_it_was_told_of(capsys):

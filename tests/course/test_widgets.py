@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 
@@ -103,6 +104,27 @@ async def test_a_strategy_that_raises_and_a_closed_world_are_shown_in_place(worl
     await world.close()
     await click(explorer, explorer.run)
     assert "is closed" in explorer.notice.value
+
+
+@pytest.mark.timeout(900)
+async def test_among_a_thousand_agents_the_explorer_draws_only_what_was_asked(world, alice):
+    made = await dmas.generate_world(world, agents=1_000, depth=3, links=1, seed=1)
+    explorer = await views.explorer(world, alice, made.requests[0].text, start=made.roots, pause=0)
+    assert [len(asked(lane)) for lane in explorer.lanes] == [16, 16]
+    touched = {name for lane in explorer.lanes for name in asked(lane)}
+    assert {name for name, _ in explorer.agent.options} == touched
+    for side in explorer.sides:
+        drawing, *spots = side.graph.children
+        assert sorted(spot.tooltip for spot in spots) == sorted(touched)
+        assert set(re.findall(r">((?:router|agent)-\d+)<", drawing.value)) == touched
+        assert f"{1_000 - len(touched)} agents not drawn" in drawing.value
+
+    first = asked(explorer.lanes[0])[0]
+    explorer.limits["exchanges"].value = 2
+    await click(explorer, next(spot for spot in spots if spot.tooltip == first))
+    await click(explorer, explorer.run)
+    assert [event.outcome for event in Progress.of(explorer.lanes[0].events).ended] == ["failed", "referral"]
+    assert len(touched) > len(explorer.agent.options) > len(made.roots), "a short search shows who is waiting too"
 
 
 CAUGHT = {2: "Tampered", 3: "Tampered", 4: "Tampered", 5: "ConditionUnmet", 7: "Tampered"}

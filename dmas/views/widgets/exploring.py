@@ -18,7 +18,7 @@ from dmas.discovery.termination import Signal, Stop, after
 from dmas.protocol.errors import InputError
 from dmas.protocol.ids import AgentRef, did_of
 from dmas.views import graph
-from dmas.views.layout import NODE_HEIGHT, Layout, lay_out
+from dmas.views.layout import NODE_HEIGHT, WHOLE_WORLD, Layout, lay_out
 from dmas.views.markup import muted
 from dmas.views.picture import Canvas, Picture
 from dmas.views.progress import Progress
@@ -30,6 +30,7 @@ from dmas.world import World
 
 _FRAME_SECONDS = 0.1
 _GIVEN = "the given list"
+_FIRST_LOOK = 16  # exchanges a side on opening, in a world too large to draw whole
 
 
 async def explorer(
@@ -45,7 +46,7 @@ async def explorer(
     """Search for `text` depth-first and breadth-first, and give a widget to replay that and to search again.
 
     `proxy` pays for every search. `strategies` and `selectors` join the menus; `start` is a fixed FirstSelect.
-    Run waits `pause` seconds before each visit.
+    Run waits `pause` seconds before each visit. In a world of more than 48 service agents, τ starts at 16 exchanges.
     """
     if not world.chain.is_development:
         raise InputError("the explorer spends freely, so it needs a development chain")
@@ -126,7 +127,10 @@ class Explorer(Panel):
 
         self.text, self.budget = ui.Text(text), ui.Text(placeholder="no limit")
         self.first_select = ui.Dropdown(options=list(self._first_selects))
-        self.limits = {"answers": limit(range(1, 9)), "exchanges": limit(range(1, 33)), "seconds": limit([1, 2, 5, 30])}
+        exchanges = limit([*range(1, 33), 50, 100, 200])
+        if len(graph.services_of(self._world)) > WHOLE_WORLD:  # or opening would wait for every agent to be asked
+            exchanges.value = _FIRST_LOOK
+        self.limits = {"answers": limit(range(1, 9)), "exchanges": exchanges, "seconds": limit([1, 2, 5, 30])}
         self.joined = ui.Dropdown(options=["any of these", "all of these"])
         self.run, self.step = button("Run", "play", primary=True), button("Step", "step-forward")
         self.stop = button("Stop", "stop")
@@ -150,7 +154,7 @@ class Explorer(Panel):
         self.on(self.switch, self._switch)
         self.on(self.revoke, self._revoke, "revoke")
         for control in (self.replay, self.agent):
-            control.observe(lambda _: self._loop.call_soon_threadsafe(self._changed), "value")
+            self.watch(control, self._changed)
 
     def _sides(self) -> list[tuple[LaneView, Lane]]:
         return list(zip(self.sides, self.lanes, strict=True))

@@ -8,13 +8,14 @@ import ipywidgets as ui
 
 from dmas.clock import Tasks
 from dmas.views import palette
-from dmas.views.displays import error_card
+from dmas.views.failures import error_card
+from dmas.views.markup import muted
 from dmas.views.picture import Picture
 
 Action = Callable[[], Awaitable[None]]
 
 _STYLE = f"""<style>
-.dmas {{ border: 1px solid #8a929c55; border-radius: 8px; padding: 10px 12px; max-width: 1000px; gap: 4px; }}
+.dmas {{ border: 1px solid {palette.NEUTRAL}55; border-radius: 8px; padding: 10px 12px; max-width: 1000px; gap: 4px; }}
 .dmas .widget-html, .dmas .widget-html-content {{ line-height: 1.5; min-width: 0; }}
 .dmas .widget-html {{ height: auto; }}
 .dmas .widget-box {{ overflow: visible; }}
@@ -23,7 +24,7 @@ _STYLE = f"""<style>
 .dmas .jupyter-button.mod-primary {{ background: {palette.PROXY}; color: white; }}
 .dmas .widget-toggle-button.mod-active {{ background: {palette.BAD}; color: white; box-shadow: none; }}
 .dmas table {{ border-collapse: collapse; font-size: 12px; width: 100%; }}
-.dmas td, .dmas th {{ padding: 2px 8px; border-bottom: 1px solid #8a929c33; }}
+.dmas td, .dmas th {{ padding: 2px 8px; border-bottom: 1px solid {palette.NEUTRAL}33; }}
 .dmas .dmas-field > .widget-html {{ font-size: 11px; margin: 0 3px; }}
 .dmas .dmas-graph {{ position: relative; }}
 .dmas .dmas-graph > .widget-html {{ margin: 0; }}
@@ -66,6 +67,10 @@ class Panel(ui.VBox):
         else:
             control.observe(react, "value")
 
+    def watch(self, control: ui.Widget, redraw: Callable[[], None]) -> None:
+        """Call `redraw` when a value changes."""
+        control.observe(lambda _: self._loop.call_soon_threadsafe(redraw), "value")
+
     def start(self, action: Action, job: str = "") -> None:
         """Run `action` in a task. With no `job`, it waits for nothing and excludes nothing."""
         if not self.busy(job):
@@ -106,7 +111,7 @@ def field(label: str, control: ui.Widget, grow: float = 1) -> ui.VBox:
     """A control under its label. Its CSS class is the label's words, such as `dmas-budget-gwei`."""
     control.layout.width = "auto"
     control.add_class("-".join(["dmas", *"".join(c for c in label.lower() if c.isalpha() or c == " ").split()]))
-    caption = ui.HTML(f'<span style="color:#7b8490">{label}</span>')
+    caption = ui.HTML(muted(label))
     return ui.VBox([caption, control], layout={"flex": f"{grow} 1 0", "min_width": "70px"}, _dom_classes=["dmas-field"])
 
 

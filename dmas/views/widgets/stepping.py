@@ -30,10 +30,7 @@ _STORY = {
     7: "The proxy agent opens the key, checks it, and decrypts the answer.",
 }
 _RETOLD = {
-    (
-        "escrow",
-        4,
-    ): "It does the work, encrypts the answer, and commits to the envelope, a fee and the hash of a secret s.",
+    ("escrow", 4): "It does the work, encrypts the answer, and commits to its hash, a fee and the hash of a secret s.",
     ("escrow", 5): "The proxy agent checks the envelope, and puts the fee in escrow, where only s unlocks it.",
     ("escrow", 6): "The service agent sees the escrow funded, and hands over s. It claims the fee later.",
     ("channel", 1): "The proxy agent signs the request. Only opening the channel, once, takes a transaction.",
@@ -72,7 +69,7 @@ class Stepper(Panel):
         self.on(self.next, self._next, "exchange")
         self.on(self.restart, self.begin, "exchange")
         self.on(self.settlement, self._follow_form, "exchange")
-        self.tamper.observe(lambda _: self._loop.call_soon_threadsafe(self.draw), "value")
+        self.watch(self.tamper, self.draw)
 
     @property
     def picture(self) -> Picture:

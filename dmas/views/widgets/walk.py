@@ -6,6 +6,7 @@ from dmas.agents.purchase import Purchase
 from dmas.agents.service import Order, ServiceAgent
 from dmas.protocol.crypto import ENCRYPTED, new_secret
 from dmas.protocol.errors import DmasError
+from dmas.protocol.events import STEPS
 from dmas.protocol.messages import Delivery, Notice, Release, frame
 from dmas.views.wording import money
 
@@ -74,7 +75,7 @@ class Walk:
 
     def abandon(self) -> None:
         """Leave an unfinished exchange to the proxy agent's upkeep, which fetches the key if it was paid for."""
-        if self.done < 7:
+        if self.done < len(STEPS):
             self.purchase.end(None)
 
     async def _skip_commitment(self) -> object:

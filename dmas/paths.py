@@ -1,5 +1,8 @@
 """Where the contracts, the data and the notebooks are: beside the package in a checkout, inside it in a wheel."""
 
+import os
+import secrets
+from contextlib import ExitStack
 from pathlib import Path
 
 from dmas.protocol.errors import InputError
@@ -19,3 +22,19 @@ def read_file(path: str | Path) -> bytes:
         return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def write_file(path: str | Path, data: bytes, *, private: bool = False) -> None:
+    """Write it whole or not at all. Only its owner can read a `private` one."""
+    draft = Path(path).parent / f".{secrets.token_hex(8)}.partial"
+    try:
+        with ExitStack() as cleanup:
+            draft.touch(0o600 if private else 0o666, exist_ok=False)
+            cleanup.callback(draft.unlink, missing_ok=True)
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,6 +1,7 @@
 """AutoGen on both sides of the protocol: an agent or a team as a handler, a proxy agent as a tool or a chat agent."""
 
 import asyncio
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
@@ -67,6 +68,7 @@ def handler(make: Callable[[], Runner | Awaitable[Runner]]) -> Handler:
         finally:
             token.cancel()  # cancelling its task does not stop a team; this does
 
+    answer.__doc__ = make.__doc__ if inspect.isroutine(make) else None  # `dmas serve` publishes it
     return answer
 
 

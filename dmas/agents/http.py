@@ -18,6 +18,7 @@ from dmas.agents.transport import Receiver
 from dmas.protocol.errors import InputError, MalformedMessage, Unreachable
 from dmas.protocol.limits import MAX_MESSAGE_BYTES, MIB
 from dmas.protocol.messages import Route
+from dmas.protocol.ports import cannot_listen
 
 MAX_HELD_BYTES = 256 * MIB  # of all the messages and responses that one server has in hand
 
@@ -112,7 +113,7 @@ class HttpTransport:
             await web.TCPSite(runner, self._host, self._port, ssl_context=self._tls, backlog=1_024).start()
         except (OSError, OverflowError) as error:
             await runner.cleanup()
-            raise InputError(f"cannot listen on {self._host}:{self._port}: {error}") from None
+            raise cannot_listen(self._host, self._port, error) from None
         scheme = "https" if self._tls else "http"
         self.url = self.url or str(URL.build(scheme=scheme, host=self._host, port=runner.addresses[0][1]))
         return runner
@@ -181,6 +182,8 @@ def _trouble(error: Exception) -> str:
             return f"has a certificate that is not trusted: {getattr(error.certificate_error, 'verify_message', '')}"
         case aiohttp.ClientConnectorError(os_error=OSError(strerror=reason)) if wire.PRIVATE in str(reason):
             return "is at a loopback or private address; --allow-private (allow_private=True) permits that"
+        case aiohttp.ClientConnectorError(os_error=ConnectionRefusedError()):
+            return "did not answer; is its server running?"
         case aiohttp.InvalidURL() | aiohttp.NonHttpUrlClientError():
             return "is not an HTTP endpoint"
         case TimeoutError():

@@ -2,12 +2,12 @@
 
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field
 
+from dmas.paths import write_file
 from dmas.protocol.errors import DamagedFile, DmasError, InputError
 from dmas.protocol.limits import MIB, require_size
 from dmas.protocol.messages import Body, Commitment
@@ -65,13 +65,7 @@ class Evidence(Model):
     def save(self, path: str | Path) -> None:
         """Write it whole or not at all, for its owner alone to read."""
         data = require_size("the bundle", self.model_dump_json(indent=2).encode() + b"\n", MAX_BUNDLE_BYTES)
-        try:
-            with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-                (draft := Path(folder) / "evidence").touch(mode=0o600)
-                draft.write_bytes(data)
-                draft.replace(path)
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        write_file(path, data, private=True)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
+from eth_keys.constants import SECPK1_N
+
 from dmas.audit.builds import Verified
 from dmas.audit.bundle import Exhibit, Trail
 from dmas.audit.history import event_in, events_about
@@ -14,15 +16,13 @@ from dmas.protocol.messages import Commitment, Payload
 from dmas.settlement.channel.vouchers import Voucher, response_hash
 from dmas.settlement.interface import Deal
 
-_CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
-
 
 def low_s(signature: bytes) -> bytes:
     """Every signature has a mirror image that is as valid. A bundle carries the one that EIP-2 allows."""
     s = int.from_bytes(signature[32:64])
-    if len(signature) != 65 or signature[64] not in (27, 28) or not _CURVE_ORDER // 2 < s < _CURVE_ORDER:
+    if len(signature) != 65 or signature[64] not in (27, 28) or not SECPK1_N // 2 < s < SECPK1_N:
         return signature
-    return signature[:32] + (_CURVE_ORDER - s).to_bytes(32) + bytes([27 + 28 - signature[64]])
+    return signature[:32] + (SECPK1_N - s).to_bytes(32) + bytes([27 + 28 - signature[64]])
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from dmas.agents.proxy import ProxyAgent
 from dmas.agents.purchase import Purchase, PurchaseRecord
@@ -10,8 +9,6 @@ from dmas.audit.bundle import Evidence, Exhibit, Shows, Signed, Trail
 from dmas.audit.channel import low_s
 from dmas.audit.contents import AUDITED, is_committed, opened
 from dmas.audit.history import events_about
-from dmas.audit.verifying import verify
-from dmas.chain.anvil import AnvilNode
 from dmas.discovery.search import Discovery
 from dmas.protocol.errors import DmasError, InputError, MalformedMessage
 from dmas.protocol.ids import ZERO_HASH, bytes_of, keccak
@@ -21,11 +18,6 @@ from dmas.settlement.channel.vouchers import Voucher, response_hash, split_reque
 from dmas.settlement.paper import commitment_in
 
 Bought = Reply | Exchange | Purchase | Discovery | DmasError
-
-_DISCLOSED = (
-    "Whoever gets it can read each question, the conversation that was shared with it, and each answer, "
-    "and can prove who asked. It holds no key to your identity or your money."
-)
 
 
 class NoEvidence(InputError):
@@ -47,24 +39,6 @@ async def collect(proxy: ProxyAgent, *bought: Bought | Iterable[Bought]) -> Evid
         ledger=proxy.contracts.ledger.address,
         exchanges=tuple(exhibits),
         channels=await _trails(proxy, [exhibit.signed for exhibit in exhibits if exhibit.signed]),
-    )
-
-
-async def save_evidence(proxy: ProxyAgent, bought: Bought | Iterable[Bought], path: str | Path) -> str:
-    """Write the bundle for `dmas audit`, if there is one. Gives what the user should know about it."""
-    try:
-        evidence = await collect(proxy, bought)
-    except NoEvidence as lack:
-        return f"No evidence was written: {lack}."
-    evidence.save(path)
-    count, node = len(evidence.exchanges), proxy.chain.node
-    written = f"Wrote the evidence of {count} exchange{'s' * (count > 1)} to {path}. {_DISCLOSED}"
-    if node.url and not isinstance(node, AnvilNode):
-        return written
-    report = await verify(evidence, proxy.chain, proxy.contracts.deployment)
-    return (
-        f"{written}\nThis chain ends with this process, and nobody can audit the bundle after that. An audit just now "
-        f"{'passed' if report.passed else 'FAILED'}. For evidence that lasts, use a chain that does: see `dmas node`."
     )
 
 

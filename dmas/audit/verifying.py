@@ -10,7 +10,7 @@ from dmas.audit.contents import AUDITED, is_committed, opened
 from dmas.audit.ledger import check_on_ledger
 from dmas.audit.report import CheckFailed, Failure, Finding, Report, require
 from dmas.chain.connection import Chain
-from dmas.chain.deployment import Deployment
+from dmas.chain.deployment import Deployment, require_same_chain
 from dmas.protocol.errors import InputError, MalformedMessage
 from dmas.protocol.events import Party
 from dmas.protocol.ids import NO_CONDITION, exchange_id, hex_of, keccak
@@ -39,8 +39,8 @@ async def verify(
     """
     if not isinstance(chain, Chain):
         raise InputError(f"an audit reads a Chain, such as world.chain, not {type(chain).__name__}")
-    if deployment and deployment.chain_id != chain.id:
-        raise InputError(f"the deployment is for chain {deployment.chain_id}, and {chain.node} is chain {chain.id}")
+    if deployment:
+        require_same_chain(deployment, chain)
     evidence = Evidence.decode(evidence.encode()) if isinstance(evidence, Evidence) else Evidence.load(evidence)
     await chain.watcher.sync()
     return await _Audit(evidence, chain, deployment).run()

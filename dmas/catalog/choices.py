@@ -1,6 +1,5 @@
 """Strategies, selectors and language models, from their names in a flag or a file."""
 
-import inspect
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -80,10 +79,4 @@ def _reputation(proxy: ProxyAgent | None) -> Selector:
 def _own(what: str, name: str, built_in: Collection[str], arguments: Sequence[str]) -> Any:
     if ":" not in name:
         raise InputError(f"there is no {what} {name!r}; choose from {', '.join(built_in)}, or give module:attribute")
-    if not callable(loaded := plugins.load(name)) or isinstance(loaded, type):
-        raise InputError(f"the {what} {name!r} is not a function or an instance that can be called")
-    try:
-        inspect.signature(loaded).bind(*arguments)
-    except (TypeError, ValueError):
-        raise InputError(f"the {what} {name!r} must take the arguments ({', '.join(arguments)})") from None
-    return loaded
+    return plugins.load(what, name, arguments)

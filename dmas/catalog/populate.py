@@ -13,6 +13,7 @@ from dmas.protocol.replies import Request
 from dmas.world import World
 
 DEFAULT_AGENTS = paths.DATA / "agents.csv"
+DEFAULT_REQUESTS = paths.DATA / "requests.csv"
 
 
 async def add_agents(

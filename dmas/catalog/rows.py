@@ -115,13 +115,9 @@ def _fee(row: Row) -> int:
 
 
 def _handler(row: Row) -> Callable[..., Any] | None:
-    spec = row.cells["handler"]
-    if not spec:
+    if not (spec := row.cells["handler"]):
         return None
     try:
-        handler = load(spec, folder=row.path.parent)
+        return load("handler", spec, ["request"], row.path.parent)
     except InputError as error:
         raise row.error("handler", str(error)) from error
-    if not callable(handler):
-        raise row.error("handler", f"{spec!r} is not a function")
-    return handler

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dmas.paths import read_file
 from dmas.protocol.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -35,12 +36,10 @@ class Row:
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
     """The rows under the header. A missing optional column reads as empty cells."""
     try:
-        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+        text = read_file(path).decode("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from None
-    lines = io.StringIO(text).readlines()
+    lines = io.StringIO(text, newline=None).readlines()
     start, separator, header = _header(path, lines, required)
     columns = [*required, *optional]
     for column in columns:

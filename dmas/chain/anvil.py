@@ -11,8 +11,9 @@ from typing import Self
 
 from dmas.chain import programs
 from dmas.chain.node import HttpNode
-from dmas.protocol.errors import InputError, NodeUnreachable
+from dmas.protocol.errors import NodeUnreachable
 from dmas.protocol.ids import DEVELOPMENT_CHAIN_ID
+from dmas.protocol.ports import cannot_listen
 
 # Runs a program until our end of its standard input closes. That also happens when we are killed or a kernel is
 # restarted, so no node is left behind.
@@ -31,7 +32,7 @@ def free_port(host: str = "127.0.0.1", port: int = 0) -> int:
         with socket.create_server((host, port)) as probe:
             return probe.getsockname()[1]
     except (OSError, OverflowError) as error:
-        raise InputError(f"cannot listen on {host}:{port}: {error}") from None
+        raise cannot_listen(host, port, error) from None
 
 
 class Server:

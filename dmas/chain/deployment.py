@@ -11,7 +11,7 @@ from dmas.chain.connection import Chain, Contract
 from dmas.chain.directory import Directory
 from dmas.chain.indexes import ChannelIndex, ExchangeIndex, RatingIndex
 from dmas.chain.watcher import Index, Log
-from dmas.paths import read_file
+from dmas.paths import read_file, write_file
 from dmas.protocol.errors import DamagedFile, InputError
 from dmas.protocol.model import Address, Count, Model
 
@@ -45,12 +45,18 @@ class Deployment(Model):
 
     def save(self, path: str | Path) -> None:
         """Write the file that `--deployment` reads."""
-        Path(path).write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        write_file(path, self.model_dump_json(indent=2).encode() + b"\n")
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Read what `save` wrote."""
         return cls.decode(read_file(path), f"the deployment file {path}", DamagedFile)
+
+
+def require_same_chain(deployment: Deployment, chain: Chain) -> None:
+    """Refuse a node of another chain."""
+    if deployment.chain_id != chain.id:
+        raise InputError(f"the deployment is for chain {deployment.chain_id}, and {chain.node} is chain {chain.id}")
 
 
 async def deploy_contracts(
@@ -108,8 +114,7 @@ class Contracts:
     @classmethod
     async def attach(cls, chain: Chain, deployment: Deployment) -> Self:
         """Check that the deployment is on this chain, then read its history. Nothing is sent."""
-        if deployment.chain_id != chain.id:
-            raise InputError(f"the deployment is for chain {deployment.chain_id}, and {chain.node} is chain {chain.id}")
+        require_same_chain(deployment, chain)
         self = cls(chain, deployment)
         for contract, index in self._indexed():
             if await chain.rpc("eth_getCode", contract.address, "latest") == "0x":

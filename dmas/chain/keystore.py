@@ -1,10 +1,9 @@
 """An identity on disk: each key in a standard encrypted keystore file that only its owner can read."""
 
 import json
-import os
-import tempfile
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from eth_account import Account
 from eth_account.hdaccount import key_from_seed, seed_from_mnemonic
@@ -13,7 +12,7 @@ from pydantic import Field
 from pydantic_core import from_json  # unlike json.loads, it limits the depth of nesting
 
 from dmas.chain.identity import Identity, KeyKind
-from dmas.paths import read_file
+from dmas.paths import read_file, write_file
 from dmas.protocol.errors import DamagedFile, InputError
 from dmas.protocol.ids import checksum
 from dmas.protocol.model import Model
@@ -72,11 +71,18 @@ def read_key(path: Path, password: str) -> bytes:
         key = bytes(Account.decrypt(from_json(text), password))
     except Exception as error:  # the library checks nothing, so damage shows as any error at all
         if "MAC mismatch" in str(error):
-            raise InputError(f"the password does not open {path}, or the file is damaged") from None
+            raise InputError(f"the password does not open {path}{_why_not(from_json(text), password)}") from None
         raise DamagedFile(f"{path} is not a keystore file") from None
     if len(key) != 32:
         raise DamagedFile(f"{path} does not hold a 32-byte key")
     return key
+
+
+def _why_not(keystore: Any, password: str) -> str:
+    if password and keystore.get("crypto", {}).get("kdfparams", {}).get("c") == 1:  # as `_save` leaves it
+        return ", which was saved with none; unset DMAS_PASSWORD, or use another state folder"
+    given = "" if password else "none was given, and "
+    return f", or the file is damaged; {given}commands read the password from DMAS_PASSWORD"
 
 
 def _require_password(password: str, development: bool) -> None:
@@ -96,11 +102,7 @@ def _files(folder: Path, kind: KeyKind) -> list[Path]:
 def _save(folder: Path, password: str, kind: KeyKind, key: bytes) -> None:
     # Stretching an empty password protects nothing, and would cost a second for each key.
     keystore = Account.encrypt(key, password) if password else Account.encrypt(key, "", "pbkdf2", 1)
-    with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:  # created for its owner alone
-        json.dump(keystore, file)
-        file.flush()
-        os.fsync(file.fileno())
-    Path(file.name).replace(folder / f"{kind}-{len(_files(folder, kind))}.json")
+    write_file(folder / f"{kind}-{len(_files(folder, kind))}.json", json.dumps(keystore).encode(), private=True)
 
 
 @cache

@@ -1,18 +1,26 @@
 """The `dmas` command. Each module here adds its commands to `app`, and imports heavy things only when they run."""
 
-import importlib
 import os
-import pkgutil
 import sys
-import traceback
-from pathlib import Path
-
-from dmas.cli.common import app, complain, note
-from dmas.protocol.errors import DmasError, InputError, NodeUnreachable
 
 
 def main() -> None:
     """Exit with 0 when done, 1 for no answer or a failed check, and 2 for bad input. Never with a traceback."""
+    try:
+        _run()
+    except KeyboardInterrupt:  # during the imports, which is why they are not at the top; later, Typer does the same
+        sys.exit(130)
+
+
+def _run() -> None:
+    import importlib
+    import pkgutil
+    import traceback
+    from pathlib import Path
+
+    from dmas.cli.common import app, complain, note
+    from dmas.protocol.errors import DmasError, InputError, NodeUnreachable
+
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
     for stream in (sys.stdout, sys.stderr):

@@ -27,13 +27,13 @@ def ask(
     budget: Annotated[int | None, typer.Option(min=0, metavar="WEI", help="The most to pay in fees.")] = None,
     settlement: Annotated[str, typer.Option(help="paper, escrow, channel, or none (centralized).")] = "paper",
     chain: cli.ChainOption = None,
-    deployment: cli.DeploymentOption = None,
+    deployment: network.OptionalDeployment = None,
     confirmations: cli.ConfirmationsOption = 1,
-    state: cli.StateOption = None,
+    state: network.OptionalState = None,
     keystore: network.KeystoreOption = None,
     ipfs: network.IpfsOption = None,
     name: Annotated[str, typer.Option(help="The proxy agent's name.")] = "you",
-    allow_private: Annotated[bool, typer.Option("--allow-private", help="Reach private addresses.")] = False,
+    allow_private: network.PrivateFlag = False,
     evidence: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a bundle for `dmas audit`.")] = None,
     as_json: cli.JsonFlag = False,
 ) -> None:
@@ -53,6 +53,8 @@ def ask(
         raise InputError("--keystore needs --state, where the agent's journal is kept")
     if evidence and (evidence.is_dir() or not evidence.resolve().parent.is_dir()):
         raise InputError(f"cannot write {evidence}: it is a folder, or its folder does not exist")
+    if not (deployment or agents) and network.DEPLOYMENT.exists():
+        cli.note(f"This asks the default world. To ask the agents of {network.DEPLOYMENT}, name it with --deployment.")
     rows = [] if deployment else read_agents(agents or DEFAULT_AGENTS)
     llm = choices.choose_model(model, selector)
     chosen_strategy, make_selector = choices.choose_strategy(strategy), choices.choose_selector(selector, llm)
@@ -64,7 +66,7 @@ def ask(
                 cleanup.push_async_callback(llm.close)
             world = await dmas.World.create(
                 chain,
-                deployment=deployment,
+                deployment=await network.locate(deployment, chain, confirmations) if deployment else None,
                 confirmations=confirmations,
                 settlement=settlement,
                 transport="http" if deployment else "memory",
@@ -81,6 +83,8 @@ def ask(
                 cli.note(f"Finished an exchange with {late.agent} from an earlier run: {late}")
             chosen = make_selector(proxy)
             await dmas.add_agents(world, choices.played_by(llm, rows), selector=chosen)
+            if not world.contracts.directory.services():
+                cli.note(f"No service agent is registered in {deployment}; `dmas serve` adds one.")
             began = world.chain.clock.now()
             found = await proxy.discover(text, selector=chosen, strategy=chosen_strategy, stop=stop, budget=budget)
 
@@ -88,7 +92,9 @@ def ask(
             status, reply = 0 if found.answers else 1, None
             try:
                 if evidence and found.exchanges:
-                    cli.note(await dmas.audit.save_evidence(proxy, found, evidence))
+                    from dmas.audit.saving import save_evidence
+
+                    cli.note(await save_evidence(proxy, found, evidence))
                 if llm and found.answers:
                     reply = await llm.compose(proxy, found)
             except (DmasError, OSError) as error:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dmas.cli import common as cli
+from dmas.clock import closing
 from dmas.protocol.errors import ChainError, InputError
 
 if TYPE_CHECKING:
@@ -31,16 +32,14 @@ def audit(
     pinned = Deployment.load(deployment) if deployment else None
     url = chain or (pinned and pinned.rpc)
     if not url:
-        raise InputError(f"give --chain with the URL of a node that you trust, on chain {evidence.chain_id}")
+        wanted = f"give --chain with the URL of a node that you trust, on chain {evidence.chain_id}"
+        raise InputError(wanted if pinned else f"{wanted}, or a --deployment that names one")
     if url in ("embedded", "anvil"):
         raise InputError(f"--chain {url} would start an empty chain; give the URL of the one that the bundle is from")
 
     async def run() -> "Report":
-        connection = await Chain.connect(url, confirmations=confirmations)
-        try:
+        async with closing(await Chain.connect(url, confirmations=confirmations)) as connection:
             return await verify(evidence, connection, pinned)
-        finally:
-            await connection.close()
 
     try:
         report = asyncio.run(run())

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -22,12 +21,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")
 ChainOption = Annotated[
     str | None, typer.Option(help="embedded, anvil or an RPC URL. Default: the deployment's node, or else embedded.")
 ]
-DeploymentOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Written by `dmas deploy`.")]
 ConfirmationsOption = Annotated[int, typer.Option(min=1, help="Blocks before a transaction counts.")]
-StateOption = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="Where keys and journals are kept. DMAS_PASSWORD holds the keys' password."),
-]
 
 
 def password() -> str:

@@ -10,6 +10,7 @@ import typer
 import dmas
 from dmas.cli import common as cli
 from dmas.cli import network
+from dmas.clock import closing
 from dmas.protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,21 +37,19 @@ def deploy(
     from dmas.chain.deployment import CONTRACT_NAMES, deploy_contracts
 
     if not chain.startswith(("http://", "https://")):
-        raise InputError("--chain is the URL of a node that outlives this command; `dmas node` runs one")
+        raise InputError("--chain is the http:// or https:// URL of a lasting node; `dmas node` runs one")
     if not os.access(out.resolve().parent, os.W_OK):
         raise InputError(f"cannot write {out}: its folder is missing or read-only")
     given = {"escrow_window": escrow_window, "notice_period": notice_period}
     periods = {name: seconds for name, seconds in given.items() if seconds}
 
     async def run() -> "dmas.Deployment":
-        connection = await dmas.Chain.connect(chain, confirmations=confirmations)
-        try:
+        await network.require_blocks(chain, confirmations)
+        async with closing(await dmas.Chain.connect(chain, confirmations=confirmations)) as connection:
             if out.exists() and (standing := await _standing(connection, out, periods)):
                 cli.note(f"{out} is deployed already, so nothing was sent.")
                 return standing
             deployment = await deploy_contracts(connection, await _deployer(connection, state, keystore), **periods)
-        finally:
-            await connection.close()
         deployment.save(out)
         return deployment
 

@@ -1,6 +1,7 @@
 """`dmas evaluate`."""
 
 import asyncio
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,9 +29,9 @@ def evaluate(
     from tqdm import tqdm
 
     from dmas.catalog import choices
-    from dmas.catalog.populate import DEFAULT_AGENTS
+    from dmas.catalog.populate import DEFAULT_AGENTS, DEFAULT_REQUESTS
     from dmas.catalog.rows import read_agents, read_requests
-    from dmas.experiments.evaluate import DEFAULT_REQUESTS, evaluate
+    from dmas.experiments.evaluate import evaluate
 
     if agents and not requests:
         raise InputError("--agents needs --requests: a CSV file with the columns text and agent")
@@ -40,7 +41,7 @@ def evaluate(
     chosen = choices.choose_selector(selector, llm)(None)
 
     async def run() -> "Evaluation":
-        try:
+        async with llm or nullcontext():
             with tqdm(total=len(labelled), unit=" requests", mininterval=1, leave=False, disable=None) as bar:
                 return await evaluate(
                     choices.played_by(llm, rows),
@@ -50,9 +51,6 @@ def evaluate(
                     settlement=settlement,
                     on_trial=lambda trial: bar.update(),
                 )
-        finally:
-            if llm:
-                await llm.close()
 
     result = asyncio.run(run())
     if failed := [trial for trial in result.trials if trial.error]:

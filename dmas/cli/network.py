@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ import typer
 
 import dmas
 from dmas.cli import common as cli
+from dmas.clock import closing
 from dmas.protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,12 +22,17 @@ DEPLOYMENT = Path("deployment.json")
 STATE = Path("dmas-state")
 NODE_PORT = 8545
 
-DeploymentOption = Annotated[Path, typer.Option(metavar="FILE", help="Written by `dmas deploy`.")]
-StateOption = Annotated[
-    Path, typer.Option(metavar="DIR", help="Where keys and journals are kept. DMAS_PASSWORD holds the keys' password.")
-]
+_DEPLOYMENT = typer.Option(metavar="FILE", help="Written by `dmas deploy`.")
+_STATE = typer.Option(metavar="DIR", help="Where keys and journals are kept. DMAS_PASSWORD holds the keys' password.")
+
+DeploymentOption = Annotated[Path, _DEPLOYMENT]
+OptionalDeployment = Annotated[Path | None, _DEPLOYMENT]
+StateOption = Annotated[Path, _STATE]
+OptionalState = Annotated[Path | None, _STATE]
 RpcOption = Annotated[str | None, typer.Option(metavar="URL", help="The node. Default: the deployment's.")]
 HostOption = Annotated[str, typer.Option(help="The address to listen on.")]
+PortOption = Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free one.")]
+PrivateFlag = Annotated[bool, typer.Option("--allow-private", help="Reach private addresses.")]
 KeystoreOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Use the account in this keystore, not a new one.")
 ]
@@ -37,6 +44,35 @@ IpfsOption = Annotated[
 def store(ipfs: str | None) -> "dmas.IpfsStore | None":
     """What `--ipfs` asks for."""
     return dmas.IpfsStore(ipfs) if ipfs else None
+
+
+async def locate(path: Path, chain: str | None, confirmations: int) -> "dmas.Deployment":
+    """The deployment in this file, if a command could work with it and these options."""
+    if not path.exists():
+        raise InputError(
+            f"cannot read {path}: there is no such file; `dmas deploy` writes it, and --deployment names it"
+        )
+    deployment = dmas.Deployment.load(path)
+    if chain in ("embedded", "anvil"):
+        raise InputError(f"--chain {chain} would start an empty chain; give the URL of the one that {path} is for")
+    if not (url := chain or deployment.rpc):
+        raise InputError(f"{path} names no node; give --chain with the URL of one on chain {deployment.chain_id}")
+    await require_blocks(url, confirmations)
+    return deployment
+
+
+async def require_blocks(url: str, confirmations: int) -> None:
+    """A node that mines only when it is sent a transaction would never confirm the last one."""
+    from dmas.chain.rpc import Refused
+
+    if confirmations > 1:
+        async with closing(await dmas.Chain.connect(url)) as chain:
+            with suppress(Refused):  # it is not anvil
+                if chain.is_development and await chain.rpc("anvil_getAutomine") is True:
+                    raise InputError(
+                        f"--confirmations {confirmations} waits for blocks that {chain.node} does not mine by itself; "
+                        "start it with --block-time"
+                    )
 
 
 async def ready_keys(chain: "Chain", state: Path, role: "Role", names: Sequence[str], keystore: Path | None) -> None:

@@ -9,13 +9,14 @@ import typer
 
 from dmas.cli import common as cli
 from dmas.cli import network
+from dmas.clock import closing
 from dmas.protocol.errors import InputError, NodeUnreachable
 
 
 @cli.app.command()
 def node(
     host: network.HostOption = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free one.")] = network.NODE_PORT,
+    port: network.PortOption = network.NODE_PORT,
     block_time: Annotated[float, typer.Option(min=0, help="Seconds a block; 0 mines each transaction at once.")] = 0,
     state: Annotated[Path, typer.Option(metavar="DIR", help="The chain is saved here, as chain.json.")] = network.STATE,
 ) -> None:
@@ -33,8 +34,7 @@ def node(
 async def _run(host: str, port: int, block_time: float, saved: Path) -> None:
     from dmas.chain.anvil import AnvilNode
 
-    anvil = await AnvilNode.start(block_time, host=host, port=port, state=saved)
-    try:
+    async with closing(await AnvilNode.start(block_time, host=host, port=port, state=saved)) as anvil:
         stop = network.stop_signal()
         cli.say(f"A development chain is at {anvil.url}, saved in {saved}. Ctrl-C stops it.")
         while not stop.is_set():
@@ -42,5 +42,3 @@ async def _run(host: str, port: int, block_time: float, saved: Path) -> None:
                 raise NodeUnreachable("anvil stopped by itself")
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1)
-    finally:
-        await anvil.close()

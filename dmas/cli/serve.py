@@ -2,9 +2,7 @@
 
 import asyncio
 import inspect
-import logging
 import ssl
-import traceback
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,13 +11,15 @@ import typer
 
 import dmas
 from dmas.cli import common as cli
-from dmas.cli import network
+from dmas.cli import log, network
 from dmas.cli.choices import ModelOption, SelectorOption
 from dmas.protocol import plugins
-from dmas.protocol.errors import InputError, Unreachable
+from dmas.protocol.errors import ChainError, InputError, Unreachable, describe
 
 if TYPE_CHECKING:
     from dmas.catalog.rows import AgentRow
+
+_WATCH_SECONDS = 1
 
 
 @cli.app.command()
@@ -36,7 +36,7 @@ def serve(
     selector: SelectorOption = None,
     model: ModelOption = None,
     host: network.HostOption = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free one.")] = 0,
+    port: network.PortOption = 0,
     url: Annotated[str | None, typer.Option(help="The URL to publish. Default: from the host and the port.")] = None,
     tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM chain.")] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its key, if in a file of its own.")] = None,
@@ -51,6 +51,7 @@ def serve(
 
     With no handler and no --agents, these are the 32 agents of the default world.
     """
+    from dmas.agents.journal import JournalInUse
     from dmas.catalog import choices
     from dmas.catalog.populate import DEFAULT_AGENTS
     from dmas.catalog.rows import read_agents
@@ -73,7 +74,7 @@ def serve(
             await _require(store)
             world = await dmas.World.create(
                 chain,
-                deployment=deployment,
+                deployment=await network.locate(deployment, chain, confirmations),
                 confirmations=confirmations,
                 transport=transport,
                 store=store,
@@ -85,9 +86,12 @@ def serve(
             await network.ready_keys(world.chain, state, "services", [row.name for row in rows], keystore)
             if not (url or world.chain.is_development):
                 cli.note(f"With no --url, the endpoint that is published is on {host}. Others may not reach that.")
-            _start_log()
+            log.start()
             transport.status, stop = "starting", network.stop_signal()
-            await dmas.add_agents(world, choices.played_by(llm, rows), selector=routing, settlements=settlement)
+            try:
+                await dmas.add_agents(world, choices.played_by(llm, rows), selector=routing, settlements=settlement)
+            except JournalInUse as error:
+                raise JournalInUse(f"{error}; stop the other server, or give this one its own --state") from None
             await _stay_open(world, transport, stop)
 
     asyncio.run(run())
@@ -98,9 +102,32 @@ async def _stay_open(world: "dmas.World", transport: "dmas.HttpTransport", stop:
     for agent in sorted(world.services, key=lambda agent: agent.name):
         cli.say(f"{agent.did}  {agent.name}{' (revoked)' if agent.profile.revoked else ''}")
     cli.say(f"Serving {count} agent{'' if count == 1 else 's'} at {transport.url}. Ctrl-C stops it.")
-    await stop.wait()
+    await _until(stop, world.chain)
     transport.status = "draining"
     cli.note("Finishing the open exchanges. A second signal stops at once.")
+
+
+async def _until(stop: asyncio.Event, chain: "dmas.Chain") -> None:
+    """Wait, and say when the node goes and when it is back: in between, every buyer is turned away."""
+
+    async def watch() -> None:
+        failing = False
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            try:
+                await chain.watcher.sync(max_age=2 * _WATCH_SECONDS)
+            except ChainError as error:
+                if not failing:
+                    cli.note(f"Nothing is sold until the node is back. {describe(error)}")
+                failing = True
+            else:
+                if failing:
+                    cli.note("The node is back.")
+                failing = False
+
+    watching = asyncio.create_task(watch())
+    await stop.wait()
+    watching.cancel()
 
 
 def _row(
@@ -110,8 +137,7 @@ def _row(
 
     if spec.lower().endswith(".csv"):
         raise InputError(f"a catalogue is served with --agents {spec}")
-    if not callable(handler := plugins.load(spec)):
-        raise InputError(f"the handler {spec!r} is not a function")
+    handler = plugins.load("handler", spec, ["request"])
     name = name or spec.rpartition(":")[2]
     docstring = inspect.getdoc(handler) if inspect.isroutine(handler) else None  # an object's describes its class
     description = description or " ".join((docstring or name).split("\n\n")[0].split())
@@ -137,22 +163,3 @@ async def _require(store: "dmas.IpfsStore | None") -> None:
             await store.check()
     except Unreachable as error:
         raise InputError(f"--ipfs: {error}") from None
-
-
-class _Discreet(logging.Formatter):
-    """Says where an error was raised and of what type, but not its message, which may quote a request or a secret."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        line = f"{self.formatTime(record)} {' '.join(record.getMessage().split())}"
-        if record.exc_info and (error := record.exc_info[1]):
-            places = [f" at {frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
-            line += f": {type(error).__name__}{''.join(places[-1:])}"
-        return cli.printable(line)
-
-
-def _start_log() -> None:
-    handler, log = logging.StreamHandler(), logging.getLogger("dmas")
-    handler.setFormatter(_Discreet())
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False  # a handler's module may have set up logging that prints whole tracebacks

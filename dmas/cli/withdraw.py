@@ -26,15 +26,16 @@ def withdraw(
     confirmations: cli.ConfirmationsOption = 1,
     state: network.StateOption = network.STATE,
     ipfs: network.IpfsOption = None,
-    allow_private: Annotated[bool, typer.Option("--allow-private", help="Reach private addresses.")] = False,
+    allow_private: network.PrivateFlag = False,
     as_json: cli.JsonFlag = False,
 ) -> None:
     """Collect what the state folder's agents are owed: fees, refunds, late answers, and the deposits of channels."""
     store = network.store(ipfs)
 
     async def run() -> "Settled":
+        found = await network.locate(deployment, chain, confirmations)
         world = await dmas.World.create(
-            chain, deployment=deployment, confirmations=confirmations, transport="http", allow_private=allow_private
+            chain, deployment=found, confirmations=confirmations, transport="http", allow_private=allow_private
         )
         try:
             settled = await _collect(world, _registered(world, state, name or []), store)

@@ -7,10 +7,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from dmas import paths
 from dmas.agents.conversation import last_turns
 from dmas.agents.proxy import ProxyAgent
-from dmas.catalog.populate import DEFAULT_AGENTS, add_agents
+from dmas.catalog.populate import DEFAULT_AGENTS, DEFAULT_REQUESTS, add_agents
 from dmas.catalog.rows import AgentRow, RequestRow, read_agents, read_requests
 from dmas.discovery.search import Strategy
 from dmas.discovery.selection import Selector
@@ -18,8 +17,6 @@ from dmas.discovery.strategies import dfs
 from dmas.discovery.termination import after
 from dmas.protocol.errors import InputError, ModelFailed, describe
 from dmas.world import World
-
-DEFAULT_REQUESTS = paths.DATA / "requests.csv"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from pathlib import Path
 import psutil
 
 import dmas
-from dmas import paths
+from dmas.catalog.populate import DEFAULT_AGENTS, DEFAULT_REQUESTS
+from dmas.chain.artifacts import COMPILED
 
 _NOT_RUN = {"cli", "views", "testing", "benchmarks"}  # folders whose code cannot change a result
 
@@ -20,7 +21,7 @@ def software() -> str:
     package = Path(dmas.__file__).parent
     sources = {path.relative_to(package).as_posix(): path for path in package.rglob("*.py")}
     files = [sources[name] for name in sorted(sources) if not _NOT_RUN & set(name.split("/"))]
-    files += [package / "chain" / "compiled.json", paths.DATA / "agents.csv", paths.DATA / "requests.csv"]
+    files += [COMPILED, DEFAULT_AGENTS, DEFAULT_REQUESTS]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in files))
     return f"dmas {version('dmas-workbench')}+{digest.hexdigest()[:8]}"
 

@@ -117,7 +117,8 @@ def read_scenario(path: str | Path) -> Scenario:
                 for run in runs
             ]
     except InputError as error:
-        elsewhere = isinstance(error.__cause__, ModuleNotFoundError) and file.parent != Path.cwd()
+        not_found = type(error) is InputError and isinstance(error.__cause__, ModuleNotFoundError)
+        elsewhere = not_found and file.parent != Path.cwd()
         advice = f"; your own modules are looked for in {file.parent}" if elsewhere else ""
         raise type(error)(f"{path}: {error}{advice}") from None
     return Scenario(file.stem, jobs)

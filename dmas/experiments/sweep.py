@@ -17,6 +17,7 @@ from dmas.experiments.parameters import Parameters
 from dmas.experiments.results import FAILED, VERSION, Results, as_text
 from dmas.experiments.scenario import Job, Scenario
 from dmas.experiments.worker import Outcome
+from dmas.paths import write_file
 from dmas.protocol.errors import DamagedFile, InputError
 
 # Rough seconds, to order the runs and to say how long is left. No result depends on them.
@@ -151,8 +152,5 @@ def duration(seconds: float) -> str:
 
 
 def _write(path: Path, text: str) -> None:
-    """Whole or not at all."""
     path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(text.encode())
-    partial.replace(path)
+    write_file(path, text.encode())

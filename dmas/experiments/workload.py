@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from random import Random
 from typing import TYPE_CHECKING
 
-from dmas import paths
 from dmas.agents.proxy import ProxyAgent
 from dmas.agents.service import Handler, ServiceAgent
 from dmas.catalog.choices import choose_selector, choose_strategy
 from dmas.catalog.generated import generate_world
-from dmas.catalog.populate import DEFAULT_AGENTS, add_agents
+from dmas.catalog.populate import DEFAULT_AGENTS, DEFAULT_REQUESTS, add_agents
 from dmas.catalog.rows import RequestRow, read_requests
 from dmas.clock import resolved
 from dmas.discovery.search import Discovery
@@ -145,7 +144,7 @@ class Workload:
 
 
 def _labelled_requests() -> list[RequestRow]:
-    return [row for row in read_requests(paths.DATA / "requests.csv") if row.agent]
+    return [row for row in read_requests(DEFAULT_REQUESTS) if row.agent]
 
 
 def _own_examples(services: Sequence[ServiceAgent]) -> list[RequestRow]:

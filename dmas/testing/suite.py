@@ -21,6 +21,7 @@ from dmas.protocol.ids import hex_of
 from dmas.protocol.limits import MIB
 from dmas.protocol.replies import Answer, Decline, Referral, Request, Turn
 from dmas.settlement.condition import Condition
+from dmas.testing.wallet import Wallet
 from dmas.world import World
 
 FEE = 1_000
@@ -104,19 +105,13 @@ async def _refused(error: type[errors.DmasError]) -> AsyncIterator[None]:
     raise Nonconforming(f"{error.__name__} should have been raised")
 
 
-async def _worth(rig: Rig, agent: ProxyAgent | ServiceAgent) -> int:
-    """Its balance as if gas were free."""
-    sent = (e for e in rig.world.events if isinstance(e, Transaction) and e.actor.did == agent.did)
-    return await agent.balance() + sum(transaction.cost for transaction in sent)
-
-
 async def _paid(rig: Rig, *agents: ProxyAgent | ServiceAgent) -> Callable[[], Awaitable[list[int]]]:
     """Gives a function that settles, and says how much each agent has gained since now."""
-    before = [await _worth(rig, agent) for agent in agents]
+    wallets = [await Wallet.of(agent) for agent in agents]
 
     async def gains() -> list[int]:
         _expect("what could not be settled", (await rig.world.settle()).problems, [])
-        return [await _worth(rig, agent) - start for agent, start in zip(agents, before, strict=True)]
+        return [await wallet.gain() for wallet in wallets]
 
     return gains
 

@@ -94,7 +94,7 @@ def test_a_bad_file_is_refused_with_its_place(saved, text, message):
 def test_an_unreadable_file_says_why(saved, tmp_path):
     with pytest.raises(InputError, match="CSV UTF-8"):
         read_agents(saved(CLEAN, "cp1252"))
-    with pytest.raises(InputError, match="cannot be read"):
+    with pytest.raises(InputError, match="cannot read"):
         read_agents(tmp_path / "absent.csv")
 
 

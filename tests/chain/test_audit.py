@@ -4,8 +4,9 @@ import json
 import pytest
 
 import dmas
-from dmas.audit import Evidence, builds, collect, save_evidence, verify
+from dmas.audit import Evidence, builds, collect, verify
 from dmas.audit.channel import _CURVE_ORDER
+from dmas.audit.saving import save_evidence
 from dmas.chain.artifacts import built_in
 from dmas.chain.deployment import deploy_contracts
 from dmas.protocol import crypto, errors, signatures

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import dmas
-from dmas.audit import save_evidence
+from dmas.audit.saving import save_evidence
 from dmas.chain.anvil import AnvilNode
 from dmas.cli import main
 

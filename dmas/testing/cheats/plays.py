@@ -5,16 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from dmas import audit
-from dmas.agents.agent import Agent
 from dmas.agents.proxy import ProxyAgent
 from dmas.agents.service import ServiceAgent
 from dmas.audit.collecting import NoEvidence
 from dmas.protocol.errors import DmasError, InputError, PeerError, Reverted
-from dmas.protocol.events import Transaction
 from dmas.protocol.replies import Reply, Request
 from dmas.settlement import dishonest
 from dmas.settlement.interface import Settlement
 from dmas.testing.cheats import moves
+from dmas.testing.wallet import Wallet
 from dmas.world import World
 
 _MODES = ("paper", "escrow", "channel")
@@ -140,7 +139,7 @@ async def play(world: World, attack: str, settlement: str, *, fee: int = 1_000) 
     seller = await world.add_service(f"seller {number}", shout, fee=fee, settlements=staged.seller)
     buyer = await world.add_proxy(f"buyer {number}", settlement=settlement, limits=limits)
     scene, error = _Scene(buyer, seller), None
-    buyers_wallet, sellers_wallet = await _Wallet.of(buyer), await _Wallet.of(seller)
+    buyers_wallet, sellers_wallet = await Wallet.of(buyer), await Wallet.of(seller)
     try:
         await staged.script(scene)
     except (PeerError, Reverted) as met:
@@ -158,27 +157,6 @@ async def play(world: World, attack: str, settlement: str, *, fee: int = 1_000) 
 async def play_all(world: World, *, fee: int = 1_000) -> list[Outcome]:
     """`play` every attack in every settlement in which it can be tried."""
     return [await play(world, attack, mode, fee=fee) for attack, modes in ATTACKS.items() for mode in modes]
-
-
-@dataclass(frozen=True)
-class _Wallet:
-    """An agent's account, from some moment on."""
-
-    agent: Agent
-    balance: int
-    block: int
-
-    @classmethod
-    async def of(cls, agent: Agent) -> "_Wallet":
-        return cls(agent, await agent.balance(), agent.chain.watcher.height)
-
-    def transactions(self) -> list[Transaction]:
-        sent = (event for event in self.agent.trace.events if isinstance(event, Transaction))
-        return [event for event in sent if event.actor.did == self.agent.did and event.block > self.block]
-
-    async def gain(self) -> int:
-        """As if gas were free."""
-        return await self.agent.balance() - self.balance + sum(sent.cost for sent in self.transactions())
 
 
 def _name(error: DmasError) -> str:

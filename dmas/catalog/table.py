@@ -3,6 +3,7 @@
 import csv
 import difflib
 import io
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from dmas.paths import read_file
 from dmas.protocol.errors import InputError
 
 _SEPARATORS = ",;\t|"
+_FENCE = ["```"]  # the last line of a table that was copied from a chat or a README
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
         text = read_file(path).decode("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from None
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = io.StringIO(unicodedata.normalize("NFC", text), newline=None).readlines()  # so that two files' é agree
     start, separator, header = _header(path, lines, required)
     columns = [*required, *optional]
     for column in columns:
@@ -56,7 +58,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
             row = Row(path, line, separator, {column: named.get(column, "") for column in columns})
             if any(cells[len(header) :]):
                 raise row.error(header[-1], f"more cells than the header has; quote any cell that holds {separator!r}")
-            if any(row.cells.values()) and [cell.lower() for cell in cells] != header:
+            if any(row.cells.values()) and [cell.lower() for cell in cells] not in (header, _FENCE):
                 rows.append(row)
             line = start + 2 + reader.line_num
     except csv.Error as error:

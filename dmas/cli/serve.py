@@ -104,7 +104,7 @@ async def _stay_open(world: "dmas.World", transport: "dmas.HttpTransport", stop:
     cli.say(f"Serving {count} agent{'' if count == 1 else 's'} at {transport.url}. Ctrl-C stops it.")
     await _until(stop, world.chain)
     transport.status = "draining"
-    cli.note("Finishing the open exchanges. A second signal stops at once.")
+    cli.note("Finishing the open exchanges, whose buyers get up to 30 seconds to pay. A second signal stops at once.")
 
 
 async def _until(stop: asyncio.Event, chain: "dmas.Chain") -> None:

@@ -126,9 +126,10 @@ def read_scenario(path: str | Path) -> Scenario:
 
 def _parse(content: bytes) -> _File:
     try:
-        document = yaml.load(content, _Loader)
+        document = yaml.load(content.replace("\N{NO-BREAK SPACE}".encode(), b" "), _Loader)  # pasted from a web page
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"it is not valid YAML: {' '.join(str(error).split())[:300]}") from None
+        problem = " ".join(str(error).split()).replace('"<byte string>", ', "")
+        raise InputError(f"it is not valid YAML: {problem[:300]}") from None
     if not isinstance(document, dict):
         raise InputError("a scenario holds the keys `parameters`, `grid` and `repeats`")
     if stray := document.keys() & Parameters.model_fields.keys():

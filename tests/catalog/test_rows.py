@@ -111,3 +111,9 @@ def test_requests(saved):
     assert read_requests(path, agents) == [RequestRow("one; two", "café"), RequestRow("nonsense", None)]
     with pytest.raises(InputError, match="row 2, column 'agent': no agent is named 'café'"):
         read_requests(path, agents[:1])
+
+
+def test_requests_pasted_from_a_chat_with_another_spelling_of_an_accent(saved):
+    agents = read_agents(saved(CLEAN))
+    path = saved("```csv\ntext,agent\nhello,cafe\N{COMBINING ACUTE ACCENT}\n```\n")
+    assert read_requests(path, agents) == [RequestRow("hello", "café")]

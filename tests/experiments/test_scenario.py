@@ -77,3 +77,8 @@ def test_a_run_changes_with_the_files_that_it_uses(read, tmp_path):
 
     assert key("dfs", "a") == key("dfs", "a")
     assert len({key("dfs", "a"), key("bfs", "a"), key("dfs", "b")}) == 3
+
+
+def test_a_no_break_space_is_a_space(tmp_path):
+    (file := tmp_path / "pasted.yml").write_text("version:\xa01\ngrid:\n\xa0\xa0proxies: [1, 2]", encoding="utf-8")
+    assert [job.parameters.proxies for job in read_scenario(file).jobs] == [1, 2]

@@ -68,7 +68,7 @@ def main(arguments: list[str]) -> int:
             note(f"--extras takes one or more of {','.join(EXTRAS)}.")
             return 2
         parts += extras
-    command = ["-m", "dmas", *arguments]
+    command = ["-P", "-m", "dmas", *arguments]  # -P: a random.py in the current folder must not hide Python's own
     if testing := arguments[:1] == ["test"]:
         parts.append("dev")
         command = ["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal", *arguments[1:]]

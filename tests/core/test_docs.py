@@ -116,7 +116,7 @@ def agreeable_model(endpoint):  # noqa: F811
 
 
 @pytest.mark.usefixtures("agreeable_model")
-@pytest.mark.parametrize("page", filter(to_run, PAGES))
+@pytest.mark.parametrize("page", [page for page in PAGES if to_run(page)])
 async def test_a_pages_blocks_run(page, tmp_path, monkeypatch, world, alice, shout):
     if "dmas.llm" in "".join(block.code for block in to_run(page)):
         pytest.importorskip("autogen_ext")

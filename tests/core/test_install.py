@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -24,11 +25,11 @@ from dmas.cli.lab import TOUR
 
 ROOT = paths.ROOT
 PYTHONS = ["3.11", "3.12", "3.13"]
-SYSTEMS = {  # uv's name for each, and the oldest macOS for the base install and for everything
-    "x86_64-pc-windows-msvc": None,
-    "x86_64-manylinux_2_28": None,
-    "x86_64-apple-darwin": ("12.0", "13.0"),
-    "aarch64-apple-darwin": ("12.0", "14.0"),
+SYSTEMS = {  # by uv's name: the locks to check, each with its oldest macOS. dev.lock holds every pin.
+    "x86_64-pc-windows-msvc": {"locks/dev.lock": ""},
+    "x86_64-manylinux_2_28": {"locks/dev.lock": ""},
+    "x86_64-apple-darwin": {"locks/dev.lock": "13.0", "requirements.lock": "12.0"},
+    "aarch64-apple-darwin": {"locks/dev.lock": "14.0", "requirements.lock": "12.0"},
 }
 
 
@@ -150,12 +151,15 @@ def test_a_git_url_does_the_main_job(tmp_path):
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_every_pin_has_a_wheel(system, tmp_path):
     """Nothing is installed. Where this fails, hold the package back for that system in pyproject.toml."""
-    dry_run = ["pip", "install", "--dry-run", "--no-deps", "--only-binary=:all:", "--target", tmp_path]
-    locks = zip(("requirements.lock", "locks/dev.lock"), SYSTEMS[system] or ("", ""), strict=True)
-    for lock, macos in locks:
-        for python in PYTHONS:
-            target = ["--python", sys.executable, "--python-platform", system, "--python-version", python]
+    dry_run = ["pip", "install", "--dry-run", "--no-deps", "--only-binary=:all:", "--python", sys.executable]
+
+    def check(python):
+        target = ["--target", tmp_path / python, "--python-platform", system, "--python-version", python]
+        for lock, macos in SYSTEMS[system].items():
             uv(*dry_run, *target, "--requirements", ROOT / lock, MACOSX_DEPLOYMENT_TARGET=macos)
+
+    with ThreadPoolExecutor() as pool:  # the time goes in waiting for the index
+        list(pool.map(check, PYTHONS))
 
 
 def test_the_pins_cover_the_dependencies():

@@ -1,6 +1,5 @@
 """The paper's Γ(u): what a proxy agent remembers, and how much of it a service agent gets to read."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 
 from pydantic import Field
@@ -35,21 +34,22 @@ class Conversation:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._entries = deque(journal.entries("turn", _Entry))
+        self._turns = {entry.exchange: entry.turn for entry in journal.entries("turn", _Entry)}
 
     @property
     def turns(self) -> list[Turn]:
         """Oldest first."""
-        return [entry.turn for entry in self._entries]
+        return list(self._turns.values())
 
     def add(self, exchange: bytes, turn: Turn) -> None:
         """Remember an answer, once."""
-        if self._journal.get("turn", exchange, _Entry) is None:
-            self._entries.append(entry := _Entry(exchange=exchange, turn=turn))
-            self._journal.put("turn", exchange, entry)
+        if exchange not in self._turns:
+            self._journal.put("turn", exchange, _Entry(exchange=exchange, turn=turn))
+            self._turns[exchange] = turn
             self.forget(keep=_KEPT_TURNS)
 
     def forget(self, keep: int = 0) -> None:
         """Drop all but the latest `keep` turns."""
-        while len(self._entries) > keep:
-            self._journal.delete("turn", self._entries.popleft().exchange)
+        while len(self._turns) > keep:
+            self._journal.delete("turn", oldest := next(iter(self._turns)))
+            del self._turns[oldest]

@@ -4,7 +4,7 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
-from dmas.protocol.errors import DamagedFile, InputError
+from dmas.protocol.errors import DamagedFile, InputError, JournalInUse
 from dmas.protocol.model import Model
 from dmas.settlement.interface import FOREVER, M
 
@@ -19,10 +19,6 @@ PRAGMA user_version = {_VERSION};
 COMMIT;
 """
 _PRUNE_BATCH = 5_000
-
-
-class JournalInUse(InputError):
-    """Another agent or process has the journal open."""
 
 
 class SqliteJournal:
@@ -100,6 +96,8 @@ class SqliteJournal:
         made_by, version = (db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version"))
         if not empty and (made_by, version) != (_APPLICATION_ID, _VERSION):
             raise DamagedFile(f"it is not a DMAS journal of version {_VERSION}")
+        db.execute("PRAGMA page_size = 2048")  # a commit logs three whole pages, and most records fit this
         db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA wal_autocheckpoint = 2000")
         db.execute(f"PRAGMA synchronous = {'FULL' if self._power_safe else 'NORMAL'}")
         db.executescript(_SCHEMA if empty else "BEGIN EXCLUSIVE; COMMIT;")

@@ -147,8 +147,10 @@ class ProxyAgent(Agent):
         """Resolve the service agent and build the payload."""
         settlement, buyer = self.settling(self.settlement.name)
         proxy, service = self.directory.profile(self.address), await self.directory.resolve(did)
-        if settlement.name not in (offered := service.capability.settlements):
-            accepts = f"settles by {', '.join(offered)}" if offered else "is not a service agent"
+        if not (offered := service.capability.settlements):
+            raise errors.UnsupportedSettlement(f"{service.name} is not a service agent")
+        if settlement.name not in offered:
+            accepts = f"settles by {', '.join(offered)}"
             hint = '; World.create(settlement="none") makes a centralized world' if settlement.name == "none" else ""
             raise errors.UnsupportedSettlement(f"{service.name} {accepts}, and {self.name} by {settlement.name}{hint}")
         self.has_dealt = True

@@ -14,7 +14,7 @@ from dmas.cli import common as cli
 from dmas.cli import log, network
 from dmas.cli.choices import ModelOption, SelectorOption
 from dmas.protocol import plugins
-from dmas.protocol.errors import ChainError, InputError, Unreachable, describe
+from dmas.protocol.errors import ChainError, InputError, JournalInUse, Unreachable, describe
 
 if TYPE_CHECKING:
     from dmas.catalog.rows import AgentRow
@@ -51,7 +51,6 @@ def serve(
 
     With no handler and no --agents, these are the 32 agents of the default world.
     """
-    from dmas.agents.journal import JournalInUse
     from dmas.catalog import choices
     from dmas.catalog.populate import DEFAULT_AGENTS
     from dmas.catalog.rows import read_agents

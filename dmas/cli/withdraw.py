@@ -10,7 +10,7 @@ import typer
 import dmas
 from dmas.cli import common as cli
 from dmas.cli import network
-from dmas.protocol.errors import InputError, describe
+from dmas.protocol.errors import InputError, JournalInUse, describe
 
 if TYPE_CHECKING:
     from dmas.agents.state import Home
@@ -74,7 +74,6 @@ def _registered(world: "dmas.World", state: Path, names: list[str]) -> "list[Hom
 async def _collect(world: "dmas.World", homes: "list[Home]", store: "Store | None") -> "Settled":
     """An agent that runs elsewhere is only paid out: tending it without its journal could forfeit its vouchers."""
     from dmas.agents.agent import attempt_all
-    from dmas.agents.journal import JournalInUse
     from dmas.agents.reopen import reopen
     from dmas.agents.upkeep import Settled
     from dmas.chain.keystore import open_identity

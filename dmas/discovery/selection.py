@@ -13,6 +13,9 @@ Selector = Callable[[str, Sequence[Profile]], Sequence[AgentRef] | Awaitable[Seq
 """Given a request's text and the agents to choose from, returns those worth asking, best first."""
 
 Scorer = Callable[[str], Sequence[float]]
+_Index = tuple[tuple[Profile, ...], list[int], Scorer]  # the agents, and which of them each listing belongs to
+
+_MAX_INDEXED = 50_000  # listings in all of one selector's indexes: every change of the registry leaves a stale one
 
 
 def entry_points(services: Sequence[Profile]) -> tuple[Profile, ...]:
@@ -40,7 +43,7 @@ class Ranking:
             raise InputError(f"top must be a whole number of 1 or more, not {top!r}")
         self.top = top
         self.floor = floor
-        self._indexes: LRUCache[int, tuple[tuple[Profile, ...], list[int], Scorer]] = LRUCache(4_096)
+        self._indexes: LRUCache[int, _Index] = LRUCache(_MAX_INDEXED, getsizeof=_weight)
 
     def index(self, listings: Sequence[Listing]) -> Scorer:
         """Prepare a function that gives a text one score for each listing."""
@@ -63,13 +66,17 @@ class Ranking:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(top={self.top}, floor={self.floor})"
 
-    def _prepared(self, agents: tuple[Profile, ...]) -> tuple[tuple[Profile, ...], list[int], Scorer]:
+    def _prepared(self, agents: tuple[Profile, ...]) -> _Index:
         # A profile is replaced whenever it changes, and the cache keeps these alive, so identity is a sound key.
         key = hash(tuple(map(id, agents)))
         if key not in self._indexes:
             pairs = [(at, listing) for at, agent in enumerate(agents) for listing in _listings(agent)]
             self._indexes[key] = agents, [at for at, _ in pairs], self.index([listing for _, listing in pairs])
         return self._indexes[key]
+
+
+def _weight(index: _Index) -> int:
+    return min(len(index[1]), _MAX_INDEXED)
 
 
 def _listings(agent: Profile) -> Sequence[Listing]:

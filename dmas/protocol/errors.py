@@ -49,6 +49,10 @@ class DamagedFile(InputError):
     """A stored file cannot be read. It is left as it was."""
 
 
+class JournalInUse(InputError):
+    """Another agent or process has the journal open."""
+
+
 class PeerError(DmasError):
     """The other agent failed or cheated."""
 

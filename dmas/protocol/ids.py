@@ -58,7 +58,8 @@ def address_of(did: str, chain_id: int) -> str:
     """The identity address inside a DID of this chain."""
     match = _DID.fullmatch(did)
     if match is None:
-        raise MalformedDid(f"{did[:80]!r} is not of the form did:ethr:{chain_id:#x}:<address>")
+        hint = "" if did.startswith("did:") else "; in Python, world[name] gives the agent of a name"
+        raise MalformedDid(f"{did[:80]!r} is not of the form did:ethr:{chain_id:#x}:<address>{hint}")
     if int(match[1], 16) != chain_id:
         raise MalformedDid(f"{did} belongs to chain {int(match[1], 16)}, and this is chain {chain_id}")
     return checksum(match[2])

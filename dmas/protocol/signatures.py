@@ -7,11 +7,14 @@ general encoder, which matters in a channel; the tests compare the result with e
 from dataclasses import dataclass
 from functools import cached_property
 
+from eth_keys.backends import get_backend
 from eth_keys.datatypes import PrivateKey, Signature
 from eth_keys.exceptions import BadSignature
 from eth_utils.exceptions import ValidationError
 
 from dmas.protocol.ids import checksum, hex_of, keccak, words
+
+_CURVE = get_backend()  # left to itself, eth-keys looks for one at every signature
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Domain:
 
     def sign(self, key: PrivateKey, struct_hash: bytes) -> bytes:
         """65 bytes: r, s and v, with v being 27 or 28."""
-        signature = key.sign_msg_hash(keccak(self._prefix + struct_hash))
+        signature = _CURVE.ecdsa_sign(keccak(self._prefix + struct_hash), key)
         return signature.to_bytes()[:64] + bytes([signature.v + 27])
 
     def signer(self, struct_hash: bytes, signature: bytes) -> str | None:
@@ -57,8 +60,8 @@ class Domain:
         if len(signature) != 65 or signature[64] not in (27, 28):
             return None
         try:
-            parsed = Signature(signature[:64] + bytes([signature[64] - 27]))
-            public_key = parsed.recover_public_key_from_msg_hash(keccak(self._prefix + struct_hash))
+            parsed = Signature(signature[:64] + bytes([signature[64] - 27]), backend=_CURVE)
+            public_key = _CURVE.ecdsa_recover(keccak(self._prefix + struct_hash), parsed)
         except (BadSignature, ValidationError):
             return None
         return checksum(hex_of(public_key.to_canonical_address()))

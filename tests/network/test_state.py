@@ -10,11 +10,10 @@ import pytest
 from eth_account import Account
 
 import dmas
-from dmas.agents.journal import JournalInUse
 from dmas.agents.purchase import PurchaseRecord
 from dmas.agents.service import Sale
 from dmas.chain.keystore import address_in, adopt, open_identity
-from dmas.protocol.errors import DamagedFile, InputError
+from dmas.protocol.errors import DamagedFile, InputError, JournalInUse
 
 
 @pytest.fixture

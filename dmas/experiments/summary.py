@@ -19,12 +19,19 @@ _T |= {12: 2.179, 14: 2.145, 19: 2.093, 24: 2.064, 29: 2.045, 40: 2.021, 60: 2.0
 
 
 def per_run(results: Results) -> pd.DataFrame:
-    """The runs, each with its requests' `MEANS`, its on-chain `share`, and answered requests a second."""
+    """The runs, each with its requests' `MEANS`, its on-chain `share`, answered requests a second, and `fullness`.
+
+    That is the exchanges' gas over what the blocks of that time could hold.
+    """
     means = results.requests.groupby(["scenario", "run"])[MEANS].mean()
     runs = results.runs.join(means, on=["scenario", "run"], how="inner")
     answered = runs["answered"] * runs["proxies"] * runs["requests"]
     seconds = runs["seconds"].where(runs["seconds"] > 0)
-    return runs.assign(share=(runs["on_chain"] / runs["total"]).fillna(0), throughput=answered / seconds)
+    return runs.assign(
+        share=(runs["on_chain"] / runs["total"]).fillna(0),
+        throughput=answered / seconds,
+        fullness=runs["gas_exchanges"] * runs["block_time"] / seconds / runs["gas_limit"],
+    )
 
 
 def interval(values: Iterable[float]) -> tuple[float, float]:

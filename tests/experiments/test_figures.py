@@ -130,6 +130,16 @@ def test_what_a_scenario_varies_decides_its_figures_and_each_can_be_drawn():
     assert "Measured: embedded, memory, on an abacus" in charts["real-split"].caption
 
 
+def test_full_blocks_call_for_the_saturation_figure_with_its_ceiling():
+    runs = [made_up(8, 2, proxies=proxies, gas_limit=10_000_000) for proxies in (1, 4)]
+    for run in runs:
+        run.runs["gas_exchanges"] = 10_000_000 * run.runs["proxies"]  # in 10 s, which is 5 blocks
+    chart = figures.charts(Results.join(runs))["mine-saturation"]
+    assert list(chart.table["Block space used (%)"]) == ["20", "80"]
+    assert list(chart.table["Exchanges per second"]) == ["0.8", "3.2"]
+    assert list(chart.figure().axes[0].lines[-1].get_ydata()) == pytest.approx([4, 4])
+
+
 def test_the_command_writes_every_format_and_size_and_escapes_latex(tmp_path):
     Results.join(made_up(8, 2, "../a b", strategy=name) for name in ("dfs", r"my_\x%:walk")).write(tmp_path)
     subprocess.run([sys.executable, "-m", "dmas", "figures", tmp_path], check=True)

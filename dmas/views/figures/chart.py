@@ -33,6 +33,7 @@ _STYLE = {
     "font.sans-serif": ["DejaVu Sans"],  # matplotlib's own, so that it is the same everywhere
     "text.parse_math": False,  # a name from a user stays text
     "pdf.fonttype": 42,  # publishers refuse Type 3
+    "svg.fonttype": "none",  # text stays text, to search and to edit
     "svg.hashsalt": "dmas",
 }
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from dmas.experiments.claims import TOLERANCE, twins
 from dmas.experiments.parameters import NO_FAULT
@@ -34,6 +35,7 @@ METRICS = {
     "off_chain": ("Off-chain time (s)", 1),
     "share": ("On-chain share (%)", 100),
     "throughput": ("Requests per second", 1),
+    "fullness": ("Block space used (%)", 100),
     "exchanges": ("Exchanges per request", 1),
     "answered": ("Answered (%)", 100),
     "found": ("Right agent (%)", 100),
@@ -106,6 +108,38 @@ def compare(results: Results, metric: str = "total", axis: str = "proxies") -> C
     return Chart(label, panels, _label(axis), label, _caption(runs), table)
 
 
+def saturation(results: Results) -> Chart:
+    """Exchanges a second, under the rate at which each settlement's own gas would fill every block."""
+    runs = _runs(results)
+    rate = runs["exchanges"] * runs["proxies"] * runs["requests"] / runs["seconds"]
+    runs = runs.assign(value=rate, ceiling=rate / runs["fullness"].where(runs["fullness"] > 0))
+    by = varied(runs, "proxies", "settlement")
+
+    def draw(rows: pd.DataFrame, axes: Axes) -> None:
+        for system, own in rows.groupby("system", sort=False):
+            look: dict[str, Any] = {"err_style": "bars", "marker": _MARKERS[system], **_line(system)}
+            sns.lineplot(own, x="proxies", y="value", errorbar=interval, ax=axes, **look)
+            if own["ceiling"].notna().any():
+                label = f"{system}, blocks full"
+                axes.axhline(own["ceiling"].mean(), color=_SYSTEMS[system], linewidth=0.5, label=label)
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_xticks(_order(rows, "proxies"))
+        axes.minorticks_off()
+
+    panels = [Panel(described(condition), partial(draw, rows)) for condition, rows in groups(runs, by)]
+    columns = {
+        "Exchanges per second": _margin("value", 1),
+        METRICS["fullness"][0]: lambda rows: f"{rows['fullness'].mean() * 100:.0f}",
+        METRICS["total"][0]: _margin("total", 1),
+    }
+    limits = " or ".join(f"{limit:,}" for limit in runs["gas_limit"].unique())
+    caption = f"{_caption(runs)} Level lines: calculated from the exchanges' gas, for {limits} a block."
+    table = _table(runs, [*by, "settlement", "proxies"], columns)
+    return Chart("Saturation", panels, _label("proxies"), "Exchanges per second", caption, table, 2.1, floor=None)
+
+
 def distribution(results: Results) -> Chart:
     """Every request's latency, at the largest number of proxy agents."""
     requests = _systems(matching(results.requests, {"proxies": results.requests["proxies"].max()}))
@@ -158,11 +192,12 @@ def resilience(results: Results) -> Chart:
         system=runs["system"] + runs["bypass"].map({True: ", with bypass", False: ""}),
     )
     by, systems = varied(runs, "settlement", "bypass", *NO_FAULT), list(runs["system"].unique())
+    order = list(results.runs.apply(_fault, axis=1).unique())
+    runs = runs.sort_values("fault", key=lambda faults: faults.map(order.index), kind="stable")
     plain = _SYSTEMS | {"centralized": palette.NEUTRAL}
     colours = plain | {f"{name}, with bypass": sns.light_palette(colour, 3)[1] for name, colour in plain.items()}
 
     def draw(rows: pd.DataFrame, axes: Axes) -> None:
-        order = list(results.runs.apply(_fault, axis=1).unique())
         look: dict[str, Any] = {"hue": "system", "hue_order": systems, "palette": colours, **_BAR}
         sns.barplot(rows, x="fault", y="value", order=order, errorbar=_within_percent, ax=axes, **look)
         for bars in list(axes.containers):

@@ -13,6 +13,8 @@ from dmas.experiments.summary import per_run, varied
 from dmas.views.figures import plots
 from dmas.views.figures.chart import Chart
 
+_CROWDED = 0.7  # of the block space, over a whole run
+
 
 def charts(results: Results) -> dict[str, Chart]:
     """Every figure of these rows, by name. What a scenario varies decides which it gets, so yours gets them too."""
@@ -51,6 +53,8 @@ def _of_scenario(results: Results) -> Iterator[tuple[str, Chart]]:
         yield "throughput", plots.compare(results, "throughput", axis)
         if on_chain.any():
             yield "gas", plots.gas(results)
+        if runs["fullness"].max() >= _CROWDED:
+            yield "saturation", plots.saturation(results)
         return
     yield "latency", plots.compare(results, "total", axis)
     for metric in ("exchanges", "found"):

@@ -15,6 +15,7 @@ from dmas.world import World
 @dataclass(frozen=True)
 class _Cost:
     seconds: float  # to register everyone, and for the first FirstSelect, which parses and indexes their schemas
+    joining: float  # for a newcomer to read the registry's events and make its first FirstSelect
     reads: int  # RPC calls from one new block until the next FirstSelect has chosen
 
 
@@ -26,6 +27,12 @@ async def ten_times_the_agents(scale: Scale) -> list[Figure]:
         Figure(
             Samples(f"registering and indexing {many:,} agents", [large.seconds]),
             Samples(f"{few:,} agents", [cost.seconds for cost in small]),
+            "s",
+            at_most=13,
+        ),
+        Figure(
+            Samples(f"a newcomer's indexing of {many:,} agents", [large.joining]),
+            Samples(f"of {few:,}", [cost.joining for cost in small]),
             "s",
             at_most=13,
         ),
@@ -48,7 +55,10 @@ async def _cost_of(agents: int) -> _Cost:
         await rpc("evm_mine")
         rpc.calls.clear()
         await _first_select(proxy, generated.requests[-1])
-        return _Cost(seconds, rpc.calls.total())
+        reads, started = rpc.calls.total(), time.perf_counter()
+        async with await World.create(world.chain.node, deployment=world.deployment, keep_events=0) as joined:
+            await _first_select(await joined.add_proxy("newcomer"), generated.requests[0])
+            return _Cost(seconds, time.perf_counter() - started, reads)
 
 
 async def _first_select(proxy: ProxyAgent, request: RequestRow) -> None:

@@ -11,6 +11,7 @@ import dmas
 from dmas.discovery import selection
 
 EXCHANGES = 4
+TOPICS = ["bees", "chess", "glass", "maps", "opera", "rivers", "salt", "tea"]
 PAGE = (Path(__file__).parents[2] / "docs" / "performance.md").read_text(encoding="utf-8")
 
 
@@ -41,14 +42,14 @@ async def test_an_exchange_costs_what_the_manual_says(settlement, signatures):
 
 
 async def test_a_warm_first_select_reads_only_new_blocks(world, alice, monkeypatch):
-    for number in range(12):
-        await world.add_service(f"agent {number}", lambda request: "hi", description=f"Knows topic{number}")
-    await alice.discover("topic3", strategy=ask_nobody)
+    for topic in TOPICS:
+        await world.add_service(topic, str, description=f"Knows {topic}")
+    await alice.discover("chess", strategy=ask_nobody)
     known, make_request, asked = world.chain.watcher.height, world.chain.node.make_request, []
     monkeypatch.setattr(world.chain.node, "make_request", lambda *call: asked.append(call) or make_request(*call))
 
     await world.chain.rpc("evm_mine")
-    await alice.discover("topic7", strategy=ask_nobody)
+    await alice.discover("opera", strategy=ask_nobody)
 
     reads = Counter(method for method, _ in asked if method != "evm_mine")
     assert set(reads) == {"eth_getBlockByNumber", "eth_getLogs"} and reads.total() <= 3
@@ -62,7 +63,7 @@ async def ask_nobody(search):
 async def test_a_selector_forgets_the_indexes_of_earlier_registries(world, monkeypatch):
     monkeypatch.setattr(selection, "_MAX_INDEXED", 6)
     selector, agents = dmas.Bm25(), []
-    for number in range(8):
-        agents.append((await world.add_service(f"agent {number}", str, description=f"topic{number}")).profile)
-        assert selector(f"topic{number}", agents)[0] == agents[-1]
+    for topic in TOPICS:
+        agents.append((await world.add_service(topic, str, description=f"Knows {topic}")).profile)
+        assert selector(topic, agents)[0] == agents[-1]
     assert [len(index[0]) for index in selector._indexes.values()] == [8]

@@ -15,6 +15,7 @@ from dmas.protocol.errors import InputError, validating
 from dmas.protocol.limits import MAX_CAPABILITY_BYTES, MAX_WEI
 from dmas.protocol.plugins import load
 
+_AGENT_COLUMNS = ("name", "description"), ("router", "examples", "fee", "handler")  # required, and optional
 _TEXT_BYTES = MAX_CAPABILITY_BYTES - 512  # the rest is for the fee, the endpoint and the settlements
 
 
@@ -42,12 +43,17 @@ class RequestRow:
 def read_agents(path: str | Path) -> list[AgentRow]:
     """The agents in the file's order. Reading imports the handlers that it names."""
     rows: dict[str, Row] = {}
-    for row in read_table(Path(path), ("name", "description"), ("router", "examples", "fee", "handler")):
+    for row in read_table(Path(path), *_AGENT_COLUMNS):
         first = rows.setdefault(row.required("name"), row)
         if first is not row:
             raise row.error("name", f"{row.cells['name']!r} is already the name in row {first.line}")
     _check_routers(rows)
     return [_agent(row) for row in rows.values()]
+
+
+def handler_names(path: str | Path) -> set[str]:
+    """Each `module:attribute` that an agents file names."""
+    return {row.cells["handler"] for row in read_table(Path(path), *_AGENT_COLUMNS)} - {""}
 
 
 def read_requests(path: str | Path, agents: Iterable[AgentRow] | None = None) -> list[RequestRow]:

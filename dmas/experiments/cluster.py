@@ -18,6 +18,8 @@ from dmas.protocol.errors import DmasError, InputError, describe
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120  # for a scheduler that has no worker
+# A terminal sends Ctrl-C to the workers too. It is ours to handle: each of them would print a traceback.
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
@@ -43,6 +45,7 @@ def connect(scheduler: str | None, workers: int, report: Callable[[str], None]) 
                 scheduler_kwargs={"dashboard": False},
                 local_directory=stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
                 silence_logs=logging.CRITICAL,
+                preload=[_IGNORE_CTRL_C],
             )
             stack.enter_context(cluster)
             stack.callback(_kill_kernels, cluster)

@@ -19,7 +19,7 @@ from dmas import paths
 from dmas.catalog.choices import choose_model, choose_selector, choose_strategy
 from dmas.catalog.generated import generate_rows
 from dmas.catalog.populate import DEFAULT_AGENTS
-from dmas.catalog.rows import read_agents
+from dmas.catalog.rows import handler_names, read_agents
 from dmas.experiments import provenance
 from dmas.experiments.parameters import Checked, Parameters
 from dmas.protocol.errors import InputError
@@ -175,9 +175,16 @@ def _files(strategy: str, selector: str, model: str, world: str | None, others: 
     """Checks these names, and gives the user's files behind them."""
     choose_strategy(strategy)
     choose_selector(selector, choose_model(model))
-    modules = [f"{spec.partition(':')[0].replace('.', '/')}.py" for spec in (strategy, selector) if ":" in spec]
-    names = [*others, *(name for name in modules if Path(name).is_file()), *filter(None, [world])]
+    modules = [_module_file(spec) for spec in (strategy, selector) if ":" in spec]
+    if world:
+        handlers = [_module_file(spec) for spec in handler_names(world)]
+        modules += [folder / file for folder in (Path(world).parent, Path()) for file in handlers]
+    names = [*others, *filter(None, [world]), *(str(file) for file in modules if file.is_file())]
     return {_inside(name): paths.read_file(name) for name in names}
+
+
+def _module_file(spec: str) -> Path:
+    return Path(f"{spec.partition(':')[0].replace('.', '/')}.py")
 
 
 def _inside(name: str) -> str:

@@ -44,7 +44,7 @@ def execute(job: Job) -> Outcome:
 
 
 def _papermill(job: Job, source: Path, executed: Path, folder: Path) -> str:
-    logging.getLogger("papermill").setLevel(logging.ERROR)  # it warns of each parameter that a notebook does not use
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)  # it reports unused parameters, and kernels we stop
     try:
         papermill.execute_notebook(
             source,

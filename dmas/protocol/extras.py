@@ -13,6 +13,6 @@ def needing(extra: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise MissingProgram(
-            f"this needs the {extra!r} extra ({error}). In the project's folder, run "
-            f'`python run.py --extras {extra} ...` or `pip install ".[{extra}]"`'
+            f'this needs the {extra!r} extra ({error}). In the project\'s folder, run `pip install ".[{extra}]"`, or '
+            f"name it before any command, as in `python run.py --extras {extra} lab`. Then restart a notebook's kernel"
         ) from error

@@ -1,5 +1,7 @@
 """Scenario files."""
 
+import sys
+
 import pytest
 
 from dmas import paths
@@ -79,6 +81,15 @@ def test_a_run_changes_with_the_files_that_it_uses(read, tmp_path):
     assert len({key("dfs", "a"), key("bfs", "a"), key("dfs", "b")}) == 3
 
 
-def test_a_no_break_space_is_a_space(tmp_path):
-    (file := tmp_path / "pasted.yml").write_text("version:\xa01\ngrid:\n\xa0\xa0proxies: [1, 2]", encoding="utf-8")
-    assert [job.parameters.proxies for job in read_scenario(file).jobs] == [1, 2]
+def test_a_no_break_space_is_a_space(read):
+    assert [job.parameters.proxies for job in read("version:\xa01\ngrid:\n\xa0\xa0proxies: [1, 2]").jobs] == [1, 2]
+
+
+def test_a_catalogues_handlers_go_to_the_workers_with_it(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "town").mkdir()
+    (tmp_path / "town/agents.csv").write_text("name,description,handler\na,x,baker:f\nb,y,miller:f\nc,z,os:fspath")
+    for module in ("town/baker.py", "miller.py"):
+        (tmp_path / module).write_text("def f(request): return 'bread'")
+    [job] = read("parameters: {world: town/agents.csv}").jobs
+    assert job.files.keys() == {"town/agents.csv", "town/baker.py", "miller.py"}

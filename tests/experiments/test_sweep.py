@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import signal
 import subprocess
 import sys
@@ -197,15 +198,20 @@ def test_ctrl_c_keeps_what_is_done(quick):
     assert 0 < len(quick.plan(grid).missing) == 6 - len(quick.in_rows) < 6
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGTERM")
-def test_a_sweep_that_is_stopped_in_mid_run_leaves_no_kernel(quick):
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends signals")
+@pytest.mark.parametrize("by", ["SIGTERM", "a terminal's Ctrl-C"])
+def test_a_sweep_that_is_stopped_in_mid_run_leaves_no_kernel(quick, by):
     (quick.folder / "hang").touch()
     quick.plan("grid: {proxies: [1]}")
     command = [*DMAS, "sweep", quick.folder / "mine.yml", "--out", quick.out]
-    with started(*command, stderr=subprocess.PIPE, text=True) as sweep:
+    in_the_foreground = {"process_group": 0, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with started(*command, stderr=subprocess.PIPE, text=True, **in_the_foreground) as sweep:
         wait_until((quick.folder / "hanging").exists)
         family = psutil.Process(sweep.pid).children(recursive=True)
-        sweep.terminate()
+        if by == "SIGTERM":
+            sweep.terminate()
+        else:
+            os.killpg(sweep.pid, signal.SIGINT)
         assert sweep.wait() == 130
         wait_until(lambda: not any(map(is_alive, family)))
         assert sweep.stderr.read().splitlines()[1:] == ["Stopped with 0 of 1 runs done. The same command resumes."]

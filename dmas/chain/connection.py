@@ -17,7 +17,7 @@ from dmas.clock import Clock, Tasks
 from dmas.protocol.errors import ChainError, InputError, InsufficientFunds
 from dmas.protocol.events import Party, Transaction
 from dmas.protocol.ids import DEVELOPMENT_CHAIN_ID, bytes_of, checksum, hex_of, make_did
-from dmas.protocol.limits import ETHER
+from dmas.protocol.limits import ETHER, require_wei
 from dmas.protocol.trace import Trace, current_scope, on_chain
 
 ALLOWANCE = 10 * ETHER  # what a development chain gives a new account
@@ -242,7 +242,7 @@ class Contract:
     ) -> Transaction:
         """Call a function in a transaction. Without `gas` it is tried first, so that a revert costs nothing."""
         data = self._entry(function).encode(_addresses(args))
-        call = _Call(self.artifact, function, self.address, data, value, gas, in_exchange)
+        call = _Call(self.artifact, function, self.address, data, require_wei("the value", value), gas, in_exchange)
         return (await self.chain.transact(account, call))[1]
 
     def _entry(self, function: str) -> Entry:

@@ -8,9 +8,10 @@ from typing import Any
 from eth_account.signers.local import LocalAccount
 
 from dmas.chain.rpc import Json, Refused, Rpc
+from dmas.chain.transaction import sign_transaction
 from dmas.chain.watcher import Watcher
 from dmas.protocol.errors import ChainError, InsufficientFunds, NodeUnreachable
-from dmas.protocol.ids import DEVELOPMENT_CHAIN_ID, hex_of
+from dmas.protocol.ids import DEVELOPMENT_CHAIN_ID, hex_of, keccak
 
 _INCLUSION_SECONDS = 150  # for a block; once it is in one, for each further confirmation
 _AUTOMINE_SECONDS = 5  # how long a node is believed that says that it does not mine at once
@@ -131,12 +132,12 @@ class Sender:
         return {name: int(price * 1.25**raises) + raises for name, price in prices.items()}
 
     async def _broadcast(self, pending: "_Pending") -> None:
-        signed = pending.account.sign_transaction(pending.fields)
-        if (sent := hex_of(bytes(signed.hash))) not in pending.hashes:
+        signed = sign_transaction(pending.account, pending.fields)
+        if (sent := hex_of(keccak(signed))) not in pending.hashes:
             pending.hashes.append(sent)
             self._watcher.expect(sent, pending.receipt)
         try:
-            await self._rpc("eth_sendRawTransaction", hex_of(bytes(signed.raw_transaction)))
+            await self._rpc("eth_sendRawTransaction", hex_of(signed))
         except InsufficientFunds:
             need = pending.fields["value"] + pending.fields["gas"] * pending.fields["maxFeePerGas"]
             raise InsufficientFunds(f"it needs up to {need:,} wei") from None

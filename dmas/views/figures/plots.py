@@ -96,7 +96,7 @@ def compare(results: Results, metric: str = "total", axis: str = "proxies") -> C
             )
         else:
             for system, own in rows.groupby("system", sort=False):
-                sns.lineplot(own, err_style="bars", marker=_MARKERS[system], **_line(system), **shared)
+                sns.lineplot(own, **_curve(system), **shared)
             if axis == "proxies":
                 axes.set_xscale("log", base=2)
                 axes.set_xticks(order, map(_tick, order))
@@ -117,8 +117,7 @@ def saturation(results: Results) -> Chart:
 
     def draw(rows: pd.DataFrame, axes: Axes) -> None:
         for system, own in rows.groupby("system", sort=False):
-            look: dict[str, Any] = {"err_style": "bars", "marker": _MARKERS[system], **_line(system)}
-            sns.lineplot(own, x="proxies", y="value", errorbar=interval, ax=axes, **look)
+            sns.lineplot(own, x="proxies", y="value", errorbar=interval, ax=axes, **_curve(system))
             if own["ceiling"].notna().any():
                 label = f"{system}, blocks full"
                 axes.axhline(own["ceiling"].mean(), color=_SYSTEMS[system], linewidth=0.5, label=label)
@@ -252,6 +251,11 @@ def _systems(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _line(system: Any) -> dict[str, Any]:
     return {"color": _SYSTEMS[system], "linestyle": _DASHES[system], "label": system}
+
+
+def _curve(system: Any) -> dict[str, Any]:
+    size = 6.5 if system == "centralized" else 4  # the channel's marks often lie on it
+    return {"err_style": "bars", "marker": _MARKERS[system], "markersize": size, **_line(system)}
 
 
 def _order(rows: pd.DataFrame, axis: str) -> list[Any]:

@@ -13,7 +13,7 @@ from dmas.experiments.benchmarks.targets.figure import Figure, Samples, Scale
 from dmas.experiments.benchmarks.timing import measure
 from dmas.protocol.errors import InputError
 
-_PAPER = partial(workbench, "paper")
+_PAPER: Contender = partial(workbench, "paper")
 
 
 async def three_blocks(scale: Scale) -> list[Figure]:

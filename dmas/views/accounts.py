@@ -9,7 +9,7 @@ from dmas.discovery.search import Discovery
 from dmas.protocol.capability import Profile
 from dmas.protocol.events import ExchangeEnded, Transaction
 from dmas.protocol.replies import Exchange, Referral
-from dmas.views.runs import Run, events_of, only
+from dmas.views.runs import Run, events_of, only, require
 from dmas.views.tables import Table
 from dmas.views.wording import clipped, money, words
 
@@ -47,6 +47,8 @@ def gas(run: Run) -> Table:
 
 async def balances(*agents: Agent) -> Table:
     """What is in each agent's account, and what contracts hold ready for it to withdraw."""
+    for agent in agents:
+        require(agent, Agent, "agents")
     return Table(
         [{"agent": a.name, "account": money(await a.balance()), "can withdraw": money(await a.owed())} for a in agents]
     )

@@ -15,7 +15,7 @@ from dmas.protocol.errors import DmasError
 from dmas.protocol.events import Transaction
 from dmas.protocol.replies import Answer, Decline, Exchange, Referral, Reply
 from dmas.views import accounts, listings
-from dmas.views.failures import show_briefly
+from dmas.views.failures import BRIEF, show_briefly
 from dmas.views.markup import card, chip, muted, page, paragraph
 from dmas.views.palette import CHAIN, NEUTRAL, OUTCOMES, PROXY, SERVICE
 from dmas.views.tables import Table
@@ -118,6 +118,6 @@ def register() -> None:
     """Tell IPython, if it is running. A user's own handler of exceptions stays."""
     if (shell := get_ipython()) and shell.display_formatter:
         if not shell.custom_exceptions:
-            shell.set_custom_exc((DmasError,), show_briefly)
+            shell.set_custom_exc(BRIEF, show_briefly)
         for kind in _DISPLAYS:
             shell.display_formatter.formatters["text/html"].for_type(kind, html_of)

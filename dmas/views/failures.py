@@ -1,5 +1,6 @@
 """How a notebook shows errors: by name and cause, since the workbench's own frames would bury that."""
 
+from asyncio import CancelledError
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +12,8 @@ from dmas.protocol.errors import DmasError
 from dmas.views.markup import Html, card, paragraph
 from dmas.views.palette import BAD
 from dmas.views.wording import abridged, printable, words
+
+BRIEF = (DmasError, CancelledError)  # the second is how an interrupt ends a cell that awaits
 
 
 @contextmanager
@@ -31,5 +34,5 @@ def error_card(error: BaseException) -> str:
 
 
 def show_briefly(shell: InteractiveShell, *raised: Any, tb_offset: int | None = None) -> None:
-    """IPython's handler for a `DmasError` that ends a cell. `%tb` still shows the frames."""
+    """IPython's handler for a cell that one of `BRIEF` ends. `%tb` still shows the frames."""
     shell.showtraceback(raised, exception_only=True)

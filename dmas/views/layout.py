@@ -59,8 +59,11 @@ def lay_out(searches: Sequence[Progress], services: Sequence[Profile] = (), star
     for referrer, did in dict.fromkeys(edges):
         children[referrer].append(did)
     _add_roots(children, shown, keep_order=bool(start))
-    asked = {did for search in searches for did in search.numbers}
-    nodes = _grow(children, names, asked, MAX_NODES if shown else WHOLE_WORLD)
+    followed = {edge for search in searches for edge in search.followed}
+    if followed and sum(map(len, children.values())) > (MAX_NODES if shown else WHOLE_WORLD):
+        for referrer, dids in children.items():  # too many to draw, so only the ways that were taken
+            children[referrer] = [did for did in dids if (referrer, did) in followed]
+    nodes = _grow(children, names)
     width, height = _place(nodes)
     return Layout(nodes, width, height, len(names) - sum(not node.echo for node in nodes))
 
@@ -89,18 +92,13 @@ def _reach(children: defaultdict[str | None, list[str]], origin: str | None) -> 
     return seen
 
 
-def _grow(
-    children: defaultdict[str | None, list[str]], names: dict[str, str], asked: set[str], room: int
-) -> list[Node]:
-    """Breadth-first. If they need more than `room` boxes, those that were never asked are left out."""
-    crowded = sum(map(len, children.values())) > room
+def _grow(children: defaultdict[str | None, list[str]], names: dict[str, str]) -> list[Node]:
+    """Breadth-first."""
     nodes: list[Node] = []
     placed: set[str] = set()
     queue: deque[tuple[Node | None, str]] = deque((None, did) for did in children[None])
     while queue and len(nodes) < MAX_NODES:
         parent, did = queue.popleft()
-        if crowded and asked and (did not in asked or did in placed):
-            continue
         edge, depth = ((parent.did, did), parent.depth + 1) if parent else ((None, did), 0)
         nodes.append(node := Node(edge, fitted(abridged(names[did]), _LONGEST), parent, did in placed, depth))
         placed.add(did)

@@ -12,7 +12,7 @@ from dmas.settlement.channel.vouchers import split_request_proof
 from dmas.settlement.interface import Deal
 from dmas.views.palette import CHAIN, INK, MUTED, PANEL, PAPER, PROXY, RULE, SERVICE, STORE
 from dmas.views.picture import Canvas, Picture, fitted, wrapped
-from dmas.views.runs import only
+from dmas.views.runs import only, require
 from dmas.views.wording import abridged, count, money, words
 
 _CARD, _GAP, _LINE, _TOP = 204, 6, 15, 70
@@ -43,6 +43,8 @@ def knowledge(purchase: Purchase, service: ServiceAgent) -> Picture:
 
 def facts(purchase: Purchase, service: ServiceAgent) -> dict[str, list[Fact]]:
     """By party: "proxy", "service", "store" and "public"."""
+    require(purchase, Purchase, "a purchase from `proxy.prepare`")
+    require(service, ServiceAgent, "a service agent")
     if service.did != purchase.service.did:
         raise InputError(f"this purchase is from {purchase.service.name}, not from {service.name}")
     done = {event.number for event in only(StepDone, purchase.events)}

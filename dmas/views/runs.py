@@ -1,4 +1,4 @@
-"""The events of whatever a view is given."""
+"""Reads whatever a view is given."""
 
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -26,9 +26,13 @@ def events_of(run: Run) -> list[Event]:
         return list(run.exchange.events)
     if isinstance(run, Iterable) and not isinstance(run, str | bytes | Mapping):
         return [event for part in run for event in events_of(part)]
-    if isinstance(run, Awaitable):
-        raise InputError("this has not happened yet: put `await` before the call that makes it")
-    raise InputError(f"a view shows a reply, an exchange, a discovery, a world or events, not {type(run).__name__}")
+    raise _misfit(run, "a reply, an exchange, a discovery, a world or events")
+
+
+def require(value: object, kind: type, wanted: str) -> None:
+    """Refuse an argument of another kind."""
+    if not isinstance(value, kind):
+        raise _misfit(value, wanted)
 
 
 def only(kind: type[E], events: Iterable[Event]) -> list[E]:
@@ -45,3 +49,8 @@ def by_exchange(events: Iterable[Event]) -> list[tuple[ExchangeStarted, list[Eve
         if event.exchange in groups:
             groups[event.exchange][1].append(event)
     return list(groups.values())
+
+
+def _misfit(value: object, wanted: str) -> InputError:
+    hint = ": put `await` before the call that makes it" if isinstance(value, Awaitable) else ""
+    return InputError(f"this view takes {wanted}, not {type(value).__name__}{hint}")

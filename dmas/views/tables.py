@@ -14,7 +14,8 @@ from dmas.views.wording import clipped, count, escaped, printable, words
 
 MAX_ROWS = 200
 _MAX_CELL = 400
-_FIGURE = re.compile(r"([-+−]?[\d,.]+(e[-+]\d+)? ?(%|×|wei|gwei|ETH|s|ms|bytes)?)?")
+_PADDING = "padding:3px 8px"  # inside a widget, JupyterLab gives a table none
+_FIGURE = re.compile(r"([-+−]?[\d,.]+(e[-+]\d+)?( ± [\d,.]+)? ?(%|×|wei|gwei|ETH|s|ms|bytes)?)?")
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +58,7 @@ class Table:
 
         def line(tag: str, row: list[str]) -> str:
             pairs = zip(row, sides, strict=True)
-            cells = (f'<{tag} style="text-align:{side}">{escaped(cell)}</{tag}>' for cell, side in pairs)
+            cells = (f'<{tag} style="{_PADDING};text-align:{side}">{escaped(cell)}</{tag}>' for cell, side in pairs)
             return f"<tr>{''.join(cells)}</tr>"
 
         title = f'<div style="margin:4px 0"><b>{escaped(self.title)}</b></div>' if self.title else ""

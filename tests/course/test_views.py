@@ -3,7 +3,7 @@ import subprocess
 import sys
 from contextlib import closing
 from html.parser import HTMLParser
-from itertools import combinations
+from itertools import combinations, pairwise
 from xml.etree import ElementTree
 
 import pandas
@@ -102,6 +102,16 @@ async def test_a_large_world_shows_only_what_the_search_touched(world, alice, ho
     assert {"top", "far", "hostel", "4 agents not drawn"} <= set(drawn)
     assert "inn" not in drawn
     assert {"top", "inn"} <= set(texts(views.network(world))), "with no search, a part is better than nothing"
+
+
+def test_a_crowded_graph_draws_an_agent_where_it_was_reached():
+    root, near, far, shared, *crowd = (Party(f"did:{n}", f"agent {n}") for n in range(60))
+    common = {"time": 0, "actor": root}
+    heard = [SearchStarted(strategy="dfs", candidates=(root, shared, *crowd), **common)]
+    for depth, (referrer, agent) in enumerate(pairwise([None, root, near, far, shared])):
+        heard.append(Visited(agent=agent, depth=depth, referrer=referrer, **common))
+    nodes = layout.lay_out([Progress.of(heard)]).nodes
+    assert [node.edge for node in nodes] == list(pairwise([None, root.did, near.did, far.did, shared.did]))
 
 
 def test_a_huge_referral_is_cut_down_to_those_that_were_asked():
@@ -212,6 +222,19 @@ def test_misuse_is_named(misuse):
 def test_a_missing_await_is_named(alice, shout):
     with closing(alice.ask(shout, "hello")) as unawaited, pytest.raises(dmas.errors.InputError, match="`await`"):
         views.sequence(unawaited)
+
+
+async def test_the_wrong_kind_of_argument_is_named(world, alice, shout):
+    with pytest.raises(dmas.errors.InputError, match=r"a purchase .* not Answer"):
+        views.knowledge(await alice.ask(shout, "hello"), shout)
+    misuses = {
+        "agents, not World": views.balances(world),
+        "a proxy agent, not ServiceAgent": views.explorer(world, shout, "hello"),
+        "a service agent, not ProxyAgent": views.stepper(world, alice, "hello"),
+    }
+    for message, misuse in misuses.items():
+        with pytest.raises(dmas.errors.InputError, match=message):
+            await misuse
 
 
 def test_an_expected_error_ends_a_cell_without_frames_and_any_other_keeps_them():

@@ -115,7 +115,7 @@ async def test_among_a_thousand_agents_the_explorer_draws_only_what_was_asked(wo
     assert {name for name, _ in explorer.agent.options} == touched
     for side in explorer.sides:
         drawing, *spots = side.graph.children
-        assert sorted(spot.tooltip for spot in spots) == sorted(touched)
+        assert {spot.tooltip for spot in spots} == touched
         assert set(re.findall(r">((?:router|agent)-\d+)<", drawing.value)) == touched
         assert f"{1_000 - len(touched)} agents not drawn" in drawing.value
 

@@ -22,6 +22,7 @@ from dmas.views.layout import NODE_HEIGHT, WHOLE_WORLD, Layout, lay_out
 from dmas.views.markup import muted
 from dmas.views.picture import Canvas, Picture
 from dmas.views.progress import Progress
+from dmas.views.runs import require
 from dmas.views.widgets.forms import wei_in
 from dmas.views.widgets.lanes import Lane, LaneView
 from dmas.views.widgets.panel import Panel, button, field, row
@@ -48,6 +49,7 @@ async def explorer(
     `proxy` pays for every search. `strategies` and `selectors` join the menus; `start` is a fixed FirstSelect.
     Run waits `pause` seconds before each visit. In a world of more than 48 service agents, τ starts at 16 exchanges.
     """
+    require(proxy, ProxyAgent, "a proxy agent")
     if not world.chain.is_development:
         raise InputError("the explorer spends freely, so it needs a development chain")
     widget = Explorer(world, proxy, text, [did_of(a) for a in start or ()], strategies or {}, selectors or {}, pause)

@@ -23,8 +23,6 @@ _STYLE = f"""<style>
 .dmas .jupyter-button, .dmas input[type=text], .dmas select {{ border-radius: 5px !important; }}
 .dmas .jupyter-button.mod-primary {{ background: {palette.PROXY}; color: white; }}
 .dmas .widget-toggle-button.mod-active {{ background: {palette.BAD}; color: white; box-shadow: none; }}
-.dmas table {{ border-collapse: collapse; font-size: 12px; width: 100%; }}
-.dmas td, .dmas th {{ padding: 2px 8px; border-bottom: 1px solid {palette.NEUTRAL}33; }}
 .dmas .dmas-field > .widget-html {{ font-size: 11px; margin: 0 3px; }}
 .dmas .dmas-graph {{ position: relative; }}
 .dmas .dmas-graph > .widget-html {{ margin: 0; }}

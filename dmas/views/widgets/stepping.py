@@ -13,6 +13,7 @@ from dmas.views.markup import card, paragraph
 from dmas.views.palette import BAD, GOOD, INK, MUTED, NEUTRAL, PROXY, RULE, SERVICE
 from dmas.views.parties import knowledge
 from dmas.views.picture import Canvas, Picture, wrapped
+from dmas.views.runs import require
 from dmas.views.widgets.panel import Panel, button, field, row
 from dmas.views.widgets.walk import TRICKS, Walk
 from dmas.views.wording import words
@@ -42,6 +43,7 @@ _RETOLD = {
 
 async def stepper(world: World, service: ServiceAgent, text: str, *, settlement: str = "paper") -> "Stepper":
     """A widget that buys an answer from `service` one step at a time. It registers a buyer for each settlement used."""
+    require(service, ServiceAgent, "a service agent")
     if settlement not in _SETTLEMENTS:
         raise InputError(f"the stepper settles by {', '.join(_SETTLEMENTS)}, not by {settlement!r}")
     widget = Stepper(world, service, text, settlement)

@@ -30,7 +30,7 @@ from dmas.protocol.errors import InputError, UnknownAgent, describe
 from dmas.protocol.events import Event
 from dmas.protocol.ids import AgentRef
 from dmas.protocol.limits import Limits, require_wei
-from dmas.settlement import settlement_named
+from dmas.settlement import PAID, settlement_named
 from dmas.settlement.condition import Condition
 from dmas.settlement.interface import Journal, Seat, Settlement
 
@@ -267,7 +267,7 @@ class World:
 
     def _accepted(self, names: Sequence[str | Settlement] | None, condition: Condition | None) -> list[Settlement]:
         if names is None:
-            names = ["paper"] if condition else ["paper", "escrow", "channel", self.settlement.name]
+            names = ["paper"] if condition else [*PAID, self.settlement.name]
         accepted = list({settlement.name: settlement for settlement in map(settlement_named, names)}.values())
         if condition and any(settlement.name != "paper" for settlement in accepted):
             raise InputError("a condition of your own is checked only by `paper` settlement; others would bypass it")

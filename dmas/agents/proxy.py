@@ -219,7 +219,7 @@ class ProxyAgent(Agent):
             id=exchange_id(self.chain.id, self.contracts.ledger.address, payload.proxy, payload.service, request_hash),
             request_hash=request_hash,
             payload=encoded,
-            **payload.model_dump(include={"proxy", "service", "settlement", "expiry", "salt"}),
+            **payload.deal_fields,
         )
 
     async def _resume(self) -> None:

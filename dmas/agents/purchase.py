@@ -14,6 +14,7 @@ from dmas.protocol.events import Event, Outcome
 from dmas.protocol.ids import NO_CONDITION, hex_of, keccak
 from dmas.protocol.messages import Body, Commitment, Delivery, Notice, Payload, Release, Route
 from dmas.protocol.model import Hex
+from dmas.protocol.plural import count
 from dmas.protocol.replies import Answer, Exchange, Referral, Reply, Turn
 from dmas.protocol.trace import Listener, Scope
 from dmas.settlement.interface import FOREVER, Deal
@@ -306,5 +307,5 @@ def _verdict(result: Reply | errors.DmasError | None) -> tuple[Outcome, str]:
     if isinstance(result, errors.DmasError):
         return "failed", errors.describe(result)[:300]
     if isinstance(result, Referral):
-        return "referral", f"{len(result.dids)} agent{'' if len(result.dids) == 1 else 's'}"
+        return "referral", count(len(result.dids), "agent")
     return ("answer", result.text[:300]) if isinstance(result, Answer) else ("decline", result.reason[:300])

@@ -99,8 +99,9 @@ class ServiceAgent(Agent):
             raise errors.Tampered("the payload is not the one that was committed for this agent")
         self._check_terms(payload, cipher)
 
-        fields = payload.model_dump(include={"proxy", "service", "settlement", "expiry", "salt", "key"})
-        sale = Sale(id=exchange, request_hash=request_hash, request_proof=delivery.proof, **fields)
+        sale = Sale(
+            id=exchange, request_hash=request_hash, request_proof=delivery.proof, key=payload.key, **payload.deal_fields
+        )
         with self.trace.acting(self.party, hex_of(exchange)) as scope:
             await self._seller(sale.settlement).check_request(sale)
             if cipher.private:

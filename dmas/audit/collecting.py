@@ -7,13 +7,14 @@ from dmas.agents.proxy import ProxyAgent
 from dmas.agents.purchase import Purchase, PurchaseRecord
 from dmas.audit.bundle import Evidence, Exhibit, Shows, Signed, Trail
 from dmas.audit.channel import low_s
-from dmas.audit.contents import AUDITED, is_committed, opened
+from dmas.audit.contents import is_committed, opened
 from dmas.audit.history import events_about
 from dmas.discovery.search import Discovery
 from dmas.protocol.errors import DmasError, InputError, MalformedMessage
 from dmas.protocol.ids import ZERO_HASH, bytes_of, keccak
 from dmas.protocol.messages import Commitment
 from dmas.protocol.replies import Exchange, Reply
+from dmas.settlement import PAID
 from dmas.settlement.channel.vouchers import Voucher, response_hash, split_request_proof
 from dmas.settlement.paper import commitment_in
 
@@ -30,7 +31,7 @@ async def collect(proxy: ProxyAgent, *bought: Bought | Iterable[Bought]) -> Evid
     An exchange whose request was never committed is left out.
     """
     await proxy.chain.watcher.sync()
-    records = {record.id: record for record in _records(proxy, bought) if record.settlement in AUDITED}
+    records = {record.id: record for record in _records(proxy, bought) if record.settlement in PAID}
     exhibits = [exhibit for record in records.values() if (exhibit := _exhibit(proxy, record))]
     if not exhibits:
         raise NoEvidence(f"{proxy.name} has no committed exchange to show for this")

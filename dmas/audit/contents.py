@@ -3,17 +3,13 @@
 from dmas.protocol.crypto import ENCRYPTED
 from dmas.protocol.errors import PeerError
 from dmas.protocol.messages import Body
-from dmas.settlement.channel import CHANNEL
-from dmas.settlement.escrow import ESCROW
+from dmas.settlement import PAID
 from dmas.settlement.interface import Deal
-from dmas.settlement.paper import PAPER
-
-AUDITED = {settlement.name: settlement for settlement in (PAPER, ESCROW, CHANNEL)}
 
 
 def is_committed(deal: Deal, secret: bytes) -> bool:
     """Whether the service agent committed to this secret: by the lock if there is one, or else in the envelope."""
-    settlement = AUDITED[deal.settlement]
+    settlement = PAID[deal.settlement]
     try:
         locked = settlement.check_lock(deal.response, secret)
     except PeerError:
@@ -24,6 +20,6 @@ def is_committed(deal: Deal, secret: bytes) -> bool:
 def opened(deal: Deal, secret: bytes) -> Body | None:
     """The reply in the envelope, or None if the secret does not turn it into one."""
     try:
-        return Body.decode(ENCRYPTED.decrypt(deal.envelope, AUDITED[deal.settlement].key(deal, secret), deal.id))
+        return Body.decode(ENCRYPTED.decrypt(deal.envelope, PAID[deal.settlement].key(deal, secret), deal.id))
     except PeerError:
         return None

@@ -7,6 +7,7 @@ from dmas.agents.proxy import ProxyAgent
 from dmas.audit.collecting import Bought, NoEvidence, collect
 from dmas.audit.verifying import verify
 from dmas.chain.anvil import AnvilNode
+from dmas.protocol.plural import count
 
 _DISCLOSED = (
     "Whoever gets it can read each question, the conversation that was shared with it, and each answer, "
@@ -21,8 +22,8 @@ async def save_evidence(proxy: ProxyAgent, bought: Bought | Iterable[Bought], pa
     except NoEvidence as lack:
         return f"No evidence was written: {lack}."
     evidence.save(path)
-    count, node = len(evidence.exchanges), proxy.chain.node
-    written = f"Wrote the evidence of {count} exchange{'s' * (count > 1)} to {path}. {_DISCLOSED}"
+    exchanges, node = count(len(evidence.exchanges), "exchange"), proxy.chain.node
+    written = f"Wrote the evidence of {exchanges} to {path}. {_DISCLOSED}"
     if node.url and not isinstance(node, AnvilNode):
         return written
     report = await verify(evidence, proxy.chain, proxy.contracts.deployment)

@@ -6,7 +6,7 @@ from dmas.audit import history
 from dmas.audit.builds import Verified
 from dmas.audit.bundle import Evidence, Exhibit, Shows
 from dmas.audit.channel import CheckedChannel
-from dmas.audit.contents import AUDITED, is_committed, opened
+from dmas.audit.contents import is_committed, opened
 from dmas.audit.ledger import check_on_ledger
 from dmas.audit.report import CheckFailed, Failure, Finding, Report, require
 from dmas.chain.connection import Chain
@@ -15,6 +15,7 @@ from dmas.protocol.errors import InputError, MalformedMessage
 from dmas.protocol.events import Party
 from dmas.protocol.ids import NO_CONDITION, exchange_id, hex_of, keccak
 from dmas.protocol.messages import Commitment, Payload
+from dmas.settlement import PAID
 from dmas.settlement.interface import Deal
 
 _FILLED: dict[Shows, int] = {"request": 0, "response": 1, "no key": 2, "garbage": 3, "reply": 4}
@@ -107,14 +108,14 @@ class _Audit:
             payload = Payload.decode(exhibit.payload.encode())
         except MalformedMessage as error:
             raise CheckFailed("payload", str(error)) from None
-        require(payload.settlement in AUDITED, "payload", f"it is settled by none of {', '.join(AUDITED)}")
+        require(payload.settlement in PAID, "payload", f"it is settled by none of {', '.join(PAID)}")
         request_hash = keccak(exhibit.payload.encode())
         return payload, Deal(
             id=exchange_id(self._chain.id, self._evidence.ledger, payload.proxy, payload.service, request_hash),
             request_hash=request_hash,
             commitment=exhibit.commitment,
             envelope=exhibit.envelope or b"",
-            **payload.model_dump(include={"proxy", "service", "settlement", "expiry", "salt"}),
+            **payload.deal_fields,
         )
 
     async def _channel(self, exhibit: Exhibit, payload: Payload) -> CheckedChannel:

@@ -9,7 +9,7 @@ from eth_abi.exceptions import DecodingError, EncodingError
 from eth_utils.abi import abi_to_signature, collapse_if_tuple
 from pydantic import Field
 
-from dmas.paths import read_file
+from dmas.paths import read_file, write_file
 from dmas.protocol.errors import DamagedFile, InputError, Reverted
 from dmas.protocol.ids import bytes_of, checksum, hex_of, keccak
 from dmas.protocol.model import Hex, Model
@@ -121,7 +121,7 @@ class Build(Model):
 
     def save(self, path: str | Path) -> None:
         """Write the build, so that others can deploy it without a compiler."""
-        Path(path).write_text(self.text(), encoding="utf-8", newline="\n")
+        write_file(path, self.text().encode())
 
     @classmethod
     def load(cls, path: str | Path) -> "Build":

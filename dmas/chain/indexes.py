@@ -1,6 +1,7 @@
 """What agents need to know of the contracts' state, kept from their events so that nobody has to ask."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from cachetools import FIFOCache
@@ -60,6 +61,10 @@ class ChannelIndex:
     def live(self, party: str) -> list[ChannelState]:
         """An identity's channels that are not closed, on either side."""
         return list(self._live.get(party, {}).values())
+
+    def closed_among(self, channels: Iterable[bytes]) -> list[bytes]:
+        """One that the chain does not have may be opening, so it is not among them."""
+        return [channel for channel in channels if channel in self.by_id and self.by_id[channel].closed]
 
     def apply(self, log: Log) -> None:
         if log.name == "Opened":

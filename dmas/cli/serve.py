@@ -15,6 +15,7 @@ from dmas.cli import log, network
 from dmas.cli.choices import ModelOption, SelectorOption
 from dmas.protocol import plugins
 from dmas.protocol.errors import ChainError, InputError, JournalInUse, Unreachable, describe
+from dmas.protocol.plural import count
 
 if TYPE_CHECKING:
     from dmas.catalog.rows import AgentRow
@@ -97,10 +98,10 @@ def serve(
 
 
 async def _stay_open(world: "dmas.World", transport: "dmas.HttpTransport", stop: asyncio.Event) -> None:
-    transport.status, count = "ok", len(world.services)
+    transport.status = "ok"
     for agent in sorted(world.services, key=lambda agent: agent.name):
         cli.say(f"{agent.did}  {agent.name}{' (revoked)' if agent.profile.revoked else ''}")
-    cli.say(f"Serving {count} agent{'' if count == 1 else 's'} at {transport.url}. Ctrl-C stops it.")
+    cli.say(f"Serving {count(len(world.services), 'agent')} at {transport.url}. Ctrl-C stops it.")
     await _until(stop, world.chain)
     transport.status = "draining"
     cli.note("Finishing the open exchanges, whose buyers get up to 30 seconds to pay. A second signal stops at once.")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from dmas.experiments.parameters import Parameters
 from dmas.experiments.results import Results
+from dmas.protocol.plural import count
 
 CONDITIONS = [name for name in Parameters.model_fields if name != "seed"]
 MEANS = ["total", "on_chain", "off_chain", "exchanges", "answered", "found"]
@@ -71,13 +72,13 @@ def worded(name: str, value: Any) -> str:
         case "scenario" | "settlement" | "strategy", _:
             return str(value)
         case "proxies", _:
-            return f"{value} PA{'' if value == 1 else 's'}"
+            return count(value, "PA")
         case "slots", _:
             return f"{value or 'unlimited'} slots"
         case "block_time", _:
             return f"{value:g} s blocks" if value else "instant blocks"
         case "answers", _:
-            return f"stop at {value} answer{'' if value == 1 else 's'}" if value else "no stop"
+            return f"stop at {count(value, 'answer')}" if value else "no stop"
     return f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}"
 
 

@@ -7,6 +7,7 @@ from dmas.protocol.errors import InputError, TooLarge
 
 KIB = 1024
 MIB = 1024 * KIB
+GWEI = 10**9
 ETHER = 10**18
 
 MAX_WEI = 2**128

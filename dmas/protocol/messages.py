@@ -1,6 +1,6 @@
 """What two agents send each other, and how it is framed."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -33,6 +33,11 @@ class Payload(Model):
     fee_cap: Wei
     expiry: Count
     hops: Count = 0
+
+    @property
+    def deal_fields(self) -> dict[str, Any]:
+        """What each side's record of the exchange repeats."""
+        return self.model_dump(include={"proxy", "service", "settlement", "expiry", "salt"})
 
 
 class Delivery(Model):

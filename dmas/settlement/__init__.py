@@ -7,7 +7,8 @@ from dmas.settlement.interface import Settlement
 from dmas.settlement.none import NONE
 from dmas.settlement.paper import PAPER
 
-SETTLEMENTS = {settlement.name: settlement for settlement in (PAPER, ESCROW, CHANNEL, NONE)}
+PAID = {settlement.name: settlement for settlement in (PAPER, ESCROW, CHANNEL)}
+SETTLEMENTS = PAID | {NONE.name: NONE}
 
 
 def settlement_named(name: str | Settlement) -> Settlement:

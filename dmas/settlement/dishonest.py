@@ -8,10 +8,8 @@ from dataclasses import replace
 from dmas.protocol.crypto import new_secret
 from dmas.protocol.errors import Unreachable
 from dmas.protocol.replies import Request
-from dmas.settlement.channel import CHANNEL
-from dmas.settlement.escrow import ESCROW
+from dmas.settlement import PAID
 from dmas.settlement.interface import Deal, Seller, Settlement
-from dmas.settlement.paper import PAPER
 
 _Offer = tuple[str, int, bytes]
 
@@ -48,7 +46,7 @@ class _Uncommitted(Seller):
 def _with(*changes: type) -> tuple[Settlement, ...]:
     return tuple(
         replace(honest, seller=type("DishonestSeller", (*changes, honest.seller), {}))  # type: ignore[arg-type]
-        for honest in (PAPER, ESCROW, CHANNEL)
+        for honest in PAID.values()
     )
 
 

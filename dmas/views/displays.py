@@ -13,13 +13,14 @@ from dmas.discovery.search import Discovery
 from dmas.protocol.capability import Capability, Profile
 from dmas.protocol.errors import DmasError
 from dmas.protocol.events import Transaction
+from dmas.protocol.plural import count
 from dmas.protocol.replies import Answer, Decline, Exchange, Referral, Reply
 from dmas.views import accounts, listings
 from dmas.views.failures import BRIEF, show_briefly
 from dmas.views.markup import card, chip, muted, page, paragraph
 from dmas.views.palette import CHAIN, NEUTRAL, OUTCOMES, PROXY, SERVICE
 from dmas.views.tables import Table
-from dmas.views.wording import abridged, clipped, count, money
+from dmas.views.wording import abridged, clipped, money
 from dmas.world import World
 
 _MAX_CHIPS = 48

@@ -8,12 +8,13 @@ from dmas.agents.service import Sale, ServiceAgent
 from dmas.protocol.errors import InputError, PeerError
 from dmas.protocol.events import Message, StepDone, Stored
 from dmas.protocol.messages import Body
+from dmas.protocol.plural import count
 from dmas.settlement.channel.vouchers import split_request_proof
 from dmas.settlement.interface import Deal
 from dmas.views.palette import CHAIN, INK, MUTED, PANEL, PAPER, PROXY, RULE, SERVICE, STORE
 from dmas.views.picture import Canvas, Picture, fitted, wrapped
 from dmas.views.runs import only, require
-from dmas.views.wording import abridged, count, money, words
+from dmas.views.wording import abridged, money, words
 
 _CARD, _GAP, _LINE, _TOP = 204, 6, 15, 70
 _SECRETS = ("question", "answer", "key")

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import resvg_py
 from PIL import Image, ImageFont
 
+from dmas.paths import write_file
 from dmas.protocol.errors import InputError
 from dmas.views import palette
 from dmas.views.palette import INK, MUTED, PAPER, RULE
@@ -54,10 +55,7 @@ class Picture:
         path = Path(path)
         if path.suffix.lower() not in (".svg", ".png"):
             raise InputError(f"a picture is saved as .svg or .png, not as {path.name}")
-        try:
-            path.write_bytes(self.svg.encode() if path.suffix.lower() == ".svg" else self.png)
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        write_file(path, self.svg.encode() if path.suffix.lower() == ".svg" else self.png)
 
     def element(self, style: str = "") -> str:
         """The `<svg>` element, for a page that brings its own theme."""

@@ -7,10 +7,10 @@ from matplotlib.ticker import MaxNLocator
 
 from dmas.protocol.errors import InputError
 from dmas.protocol.events import Waited
+from dmas.protocol.plural import count
 from dmas.views.palette import CHAIN, MUTED, STORE
 from dmas.views.picture import Canvas, Picture, fitted
 from dmas.views.runs import NO_EXCHANGE, Run, by_exchange, events_of, only
-from dmas.views.wording import count
 
 MAX_BARS = 60  # for each run
 _WIDTH, _LEFT, _RIGHT, _ROW = 840, 215, 680, 20

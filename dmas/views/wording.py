@@ -6,9 +6,8 @@ import unicodedata
 from decimal import Decimal
 from numbers import Integral, Real
 
-from dmas.protocol.limits import ETHER
-
-GWEI = 10**9
+from dmas.protocol.errors import describe
+from dmas.protocol.limits import ETHER, GWEI
 
 _LONG_HEX = re.compile(r"\b(0x[0-9a-fA-F]{6})[0-9a-fA-F]{30,}([0-9a-fA-F]{4})\b")
 
@@ -19,11 +18,6 @@ def money(wei: int) -> str:
         return f"{wei:,} wei"
     unit, name, places = (GWEI, "gwei", 3) if abs(wei) < ETHER // 10 else (ETHER, "ETH", 6)
     return f"{Decimal(wei) / unit:,.{places}f}".rstrip("0").rstrip(".") + f" {name}"
-
-
-def count(number: int, noun: str) -> str:
-    """Such as "1 block" or "3 blocks"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def abridged(text: str) -> str:
@@ -64,7 +58,7 @@ def words(value: object) -> str:
         case list() | tuple():
             return ", ".join(map(words, value))
         case BaseException():
-            return abridged(f"{type(value).__name__}: {value}")
+            return abridged(describe(value))
     return str(value.name) if hasattr(value, "did") and hasattr(value, "name") else abridged(str(value))
 
 

@@ -84,7 +84,7 @@ async def test_the_search_goes_round_agents_that_are_off_or_revoked(world, explo
     assert ended == [("top", "referral"), ("far", "referral"), ("near", "failed"), ("tent", "answer")]
 
 
-@pytest.mark.parametrize("typed", ["lots", "-1", "nan", "1e999999999", "0.0000000001"])
+@pytest.mark.parametrize("typed", ["lots", "-1", "nan", "1e999999999", "0.0000000001", "1,5", "0,500"])
 async def test_a_bad_budget_is_shown_in_place_and_loses_nothing(world, alice, shout, typed):
     explorer = await views.explorer(world, alice, "hi", start=[shout])
     explorer.budget.value = typed

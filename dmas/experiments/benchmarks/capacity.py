@@ -8,10 +8,9 @@ from dmas.catalog.populate import add_agents
 from dmas.experiments.benchmarks.contenders import FEE, buy, handle
 from dmas.protocol.events import Event, Transaction
 from dmas.protocol.ids import bytes_of
-from dmas.protocol.limits import ETHER
+from dmas.protocol.limits import ETHER, GWEI
+from dmas.settlement import PAID
 from dmas.world import World
-
-_GWEI = 10**9
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Assumed:
 
     def load(self, gas: float) -> "Load":
         """What this much gas takes."""
-        return Load(gas, gas / self.gas_limit * self.block_time, gas * self.gwei * _GWEI / ETHER)
+        return Load(gas, gas / self.gas_limit * self.block_time, gas * self.gwei * GWEI / ETHER)
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Capacity:
 
 async def calculate(assumed: Assumed) -> Capacity:
     """Takes a few seconds for each hundred exchanges."""
-    exchange = {mode: assumed.load(await _gas_each(mode, assumed.exchanges)) for mode in ("paper", "escrow", "channel")}
+    exchange = {mode: assumed.load(await _gas_each(mode, assumed.exchanges)) for mode in PAID}
     async with await World.create(settlement="channel") as world:
         start = len(world.events)
         services = list((await add_agents(world)).values())

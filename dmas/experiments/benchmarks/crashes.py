@@ -7,11 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dmas.chain.anvil import AnvilNode
+from dmas.clock import closing
 from dmas.experiments.benchmarks.crash_network import Tally, network
+from dmas.settlement import PAID
 
 BLOCK_SECONDS = 0.5  # long enough that a killed agent often leaves a transaction pending
 SERVICES = 2
-SETTLEMENTS = ("paper", "escrow", "channel")  # one proxy agent for each
+SETTLEMENTS = tuple(PAID)  # one proxy agent for each
 CALLERS = 4  # concurrent requests of each proxy agent
 _MEAN_PAUSE_SECONDS = 1.0  # between kills
 
@@ -19,8 +21,7 @@ _MEAN_PAUSE_SECONDS = 1.0  # between kills
 async def kill_at_random(kills: int = 200, seed: int = 0, on_kill: Callable[[int], None] = lambda done: None) -> Tally:
     """Real processes over HTTP on anvil. `seed` fixes the victims and the pauses, but not what a kill interrupts."""
     chance = random.Random(seed)
-    node = await AnvilNode.start(BLOCK_SECONDS)
-    try:
+    async with closing(await AnvilNode.start(BLOCK_SECONDS)) as node:
         with tempfile.TemporaryDirectory() as folder:
             async with network(str(node.url), Path(folder)) as running:
                 parts = [await running.add(f"shout-{number}", work_seconds=0.4) for number in range(SERVICES)]
@@ -32,5 +33,3 @@ async def kill_at_random(kills: int = 200, seed: int = 0, on_kill: Callable[[int
                     await running.kill(victim)
                     on_kill(done)
                 return await running.finish()
-    finally:
-        await node.close()

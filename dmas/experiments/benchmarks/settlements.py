@@ -9,16 +9,17 @@ from dmas.clock import closing
 from dmas.experiments.benchmarks.contenders import Contender, plain_http, workbench
 from dmas.experiments.benchmarks.timing import Row, measure
 from dmas.protocol.errors import InputError
+from dmas.settlement import PAID
 
 X402 = "x402 exact"
 X402_MISSING = 'x402 exact: it is not installed (pip install "x402[evm,flask,requests]")'
-_SLOWED_BY_BLOCKS = ("paper", "escrow", "channel", X402)
+_SLOWED_BY_BLOCKS = (*PAID, X402)
 
 
 def contenders() -> dict[str, Contender]:
     """By name. x402 is a development dependency, and takes part if it is installed."""
     found: dict[str, Contender] = {"plain HTTP (aiohttp)": plain_http}
-    found |= {mode: partial(workbench, mode) for mode in ("paper", "escrow", "channel")}
+    found |= {mode: partial(workbench, mode) for mode in PAID}
     if all(map(find_spec, ("x402", "flask"))):
         from dmas.experiments.benchmarks import x402_exact
 

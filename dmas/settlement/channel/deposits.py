@@ -95,7 +95,7 @@ class Deposits(Side):
     async def tend(self, leaving: bool) -> None:
         if leaving:  # a deposit that is still on its way must come back too
             await self._openings.finish(self.limits.response_timeout)
-        for channel in [c for c in self.lines if c in self._states.by_id and self._states.by_id[c].closed]:
+        for channel in self._states.closed_among(self.lines):
             self._forget(channel)
         # Anyone can open a channel *to* any identity, and such a channel is not ours to leave.
         ours = [state for state in self._states.live(self.identity.address) if state.proxy == self.identity.address]

@@ -75,7 +75,7 @@ class ChannelSeller(Seller):
         await side_by_side(map(self._collect, states))
         if due:
             self._redeemed_at = self.chain.now()
-        for channel in [c for c in self._earned if c in self._states.by_id and self._states.by_id[c].closed]:
+        for channel in self._states.closed_among(self._earned):
             self.journal.delete("selling channel", channel)
             del self._earned[channel]
 

@@ -10,13 +10,12 @@ from dmas.agents.service import ServiceAgent
 from dmas.audit.collecting import NoEvidence
 from dmas.protocol.errors import DmasError, InputError, PeerError, Reverted
 from dmas.protocol.replies import Reply, Request
-from dmas.settlement import dishonest
+from dmas.settlement import PAID, dishonest
 from dmas.settlement.interface import Settlement
 from dmas.testing.cheats import moves
 from dmas.testing.wallet import Wallet
 from dmas.world import World
 
-_MODES = ("paper", "escrow", "channel")
 _PATIENCE = 1  # seconds that the buyer spends asking for a key
 
 
@@ -96,7 +95,7 @@ class _Scene:
 class _Attack:
     cheater: Literal["PA", "SA"]
     script: Callable[[_Scene], Awaitable[object]] = _Scene.buy
-    modes: tuple[str, ...] = _MODES
+    modes: tuple[str, ...] = tuple(PAID)
     seller: Sequence[Settlement] | None = None
 
 

@@ -24,9 +24,9 @@ from dmas.experiments.summary import (
     worded,
 )
 from dmas.protocol.errors import InputError
+from dmas.protocol.plural import count
 from dmas.views import palette
 from dmas.views.figures.chart import Chart, Panel
-from dmas.views.wording import count
 
 # What `compare` can show: its label, and the factor to that unit.
 METRICS = {

@@ -4,6 +4,7 @@ import ipywidgets as ui
 
 from dmas.protocol.capability import Profile
 from dmas.protocol.errors import InputError
+from dmas.protocol.plural import count
 from dmas.views import accounts
 from dmas.views.displays import profile_card
 from dmas.views.listings import document
@@ -13,7 +14,7 @@ from dmas.views.picture import Picture
 from dmas.views.tables import Table
 from dmas.views.widgets.forms import wei_in
 from dmas.views.widgets.panel import Panel, button, field, row
-from dmas.views.wording import clipped, count, printable
+from dmas.views.wording import clipped, printable
 from dmas.world import World
 
 MAX_LISTED = 500

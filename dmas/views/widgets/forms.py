@@ -1,10 +1,12 @@
 """Reads what was typed into a widget."""
 
+import re
 from decimal import Decimal, DecimalException
 
 from dmas.protocol.errors import InputError
-from dmas.protocol.limits import MAX_WEI
-from dmas.views.wording import GWEI
+from dmas.protocol.limits import GWEI, MAX_WEI
+
+_THOUSANDS = re.compile(r"(?<!\b0),(?=\d{3}\b)")  # any other comma may be a decimal mark
 
 
 def wei_in(gwei: str, what: str) -> int | None:
@@ -12,7 +14,7 @@ def wei_in(gwei: str, what: str) -> int | None:
     if not gwei.strip():
         return None
     try:
-        wei = Decimal(gwei.replace(",", "")) * GWEI
+        wei = Decimal(_THOUSANDS.sub("", gwei)) * GWEI
         if 0 <= wei < MAX_WEI and wei == int(wei):
             return int(wei)
     except DecimalException:

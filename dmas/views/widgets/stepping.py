@@ -8,6 +8,7 @@ from dmas.agents.proxy import ProxyAgent
 from dmas.agents.service import ServiceAgent
 from dmas.protocol.errors import DmasError, InputError
 from dmas.protocol.events import STEPS
+from dmas.settlement import PAID
 from dmas.views.lifelines import sequence
 from dmas.views.markup import card, paragraph
 from dmas.views.palette import BAD, GOOD, INK, MUTED, NEUTRAL, PROXY, RULE, SERVICE
@@ -19,7 +20,6 @@ from dmas.views.widgets.walk import TRICKS, Walk
 from dmas.views.wording import words
 from dmas.world import World
 
-_SETTLEMENTS = ("paper", "escrow", "channel")
 _BY_SERVICE = (3, 4, 6)
 _STORY = {
     1: "The proxy agent puts the payload's hash on the ledger, so it can never deny having asked.",
@@ -44,8 +44,8 @@ _RETOLD = {
 async def stepper(world: World, service: ServiceAgent, text: str, *, settlement: str = "paper") -> "Stepper":
     """A widget that buys an answer from `service` one step at a time. It registers a buyer for each settlement used."""
     require(service, ServiceAgent, "a service agent")
-    if settlement not in _SETTLEMENTS:
-        raise InputError(f"the stepper settles by {', '.join(_SETTLEMENTS)}, not by {settlement!r}")
+    if settlement not in PAID:
+        raise InputError(f"the stepper settles by {', '.join(PAID)}, not by {settlement!r}")
     widget = Stepper(world, service, text, settlement)
     await widget.begin()
     widget.draw()
@@ -61,7 +61,7 @@ class Stepper(Panel):
         super().__init__()
         self._world, self._service = world, service
         self._buyers: dict[str, ProxyAgent] = {}
-        self.text, self.settlement = ui.Text(text), ui.Dropdown(options=_SETTLEMENTS, value=settlement)
+        self.text, self.settlement = ui.Text(text), ui.Dropdown(options=list(PAID), value=settlement)
         self.next, self.restart = button("Next", "step-forward", primary=True), button("Restart", "undo")
         self.tamper = ui.ToggleButton(description="Tamper", icon="bolt", layout={"width": "auto", "flex": "none"})
         self.track, self.story, self.cards, self.diagram = ui.HTML(), ui.HTML(), ui.HTML(), ui.HTML()

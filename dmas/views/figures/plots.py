@@ -89,7 +89,8 @@ def compare(results: Results, metric: str = "total", axis: str = "proxies") -> C
 
     def draw(rows: pd.DataFrame, axes: Axes) -> None:
         order = _order(rows, axis)
-        shared: dict[str, Any] = {"x": axis, "y": "value", "errorbar": interval, "ax": axes}
+        errorbar = _within_percent if factor == 100 else interval
+        shared: dict[str, Any] = {"x": axis, "y": "value", "errorbar": errorbar, "ax": axes}
         if len(order) == 1 or not pd.api.types.is_any_real_numeric_dtype(rows[axis]):
             sns.barplot(
                 rows, order=order, hue="system", palette=_SYSTEMS | {"centralized": palette.NEUTRAL}, **shared, **_BAR

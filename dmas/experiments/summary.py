@@ -77,6 +77,8 @@ def worded(name: str, value: Any) -> str:
             return f"{value or 'unlimited'} slots"
         case "block_time", _:
             return f"{value:g} s blocks" if value else "instant blocks"
+        case "gas_limit", _:
+            return f"{value:,} gas a block"
         case "answers", _:
             return f"stop at {count(value, 'answer')}" if value else "no stop"
     return f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}"
@@ -101,7 +103,8 @@ def labels(rows: pd.DataFrame) -> str:
         else f"assumed (lognormal, median {way['model_seconds']:g} s, σ {way['model_sigma']:g})"
         for way, _ in groups(rows, ["model", "model_seconds", "model_sigma"])
     ]
-    stated = ("proxies", "block_time", "slots")
+    stated = ["proxies", "block_time", "slots"]
+    stated += ["gas_limit"] if (rows["gas_limit"] != Parameters().gas_limit).any() else []
     shared = {name: rows[name].iloc[0] for name in stated if rows[name].nunique() == 1}
     parts = [*how, f"Model latency {' or '.join(dict.fromkeys(model))}", described(shared)]
     return " ".join(f"{part[0].upper()}{part[1:]}." for part in parts if part)

@@ -134,8 +134,7 @@ def saturation(results: Results) -> Chart:
         METRICS["fullness"][0]: lambda rows: f"{rows['fullness'].mean() * 100:.0f}",
         METRICS["total"][0]: _margin("total", 1),
     }
-    limits = " or ".join(f"{limit:,}" for limit in runs["gas_limit"].unique())
-    caption = f"{_caption(runs)} Level lines: calculated from the exchanges' gas, for {limits} a block."
+    caption = f"{_caption(runs)} Level lines: calculated from the exchanges' gas and the block gas limit."
     table = _table(runs, [*by, "settlement", "proxies"], columns)
     return Chart("Saturation", panels, _label("proxies"), "Exchanges per second", caption, table, 2.1, floor=None)
 
@@ -179,7 +178,9 @@ def gas(results: Results) -> Chart:
 
     panels = [Panel(described(condition), partial(draw, rows)) for condition, rows in groups(runs, by)]
     table = _table(runs, [*by, "settlement"], {f"{w.capitalize()} (1,000 gas)": _margin(p, 1) for p, w in _GAS.items()})
-    caption = f"Gas as the EVM counted it, over {count(runs['requests'].max(), 'request')} per PA. {_caption(runs)}"
+    ahead = len(matching(runs, {"settlement": "channel", "open_channels": True})) > 0
+    usage = f"{count(runs['requests'].max(), 'request')} per PA{', which opens a channel to every agent' * ahead}"
+    caption = f"Gas as the EVM counted it, over {usage}. {_caption(runs)}"
     return Chart("Gas per exchange", panels, "Settlement", "Gas per exchange\n(thousands)", caption, table)
 
 

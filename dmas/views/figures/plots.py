@@ -45,6 +45,8 @@ _SYSTEMS = {"centralized": palette.INK, "paper": palette.PROXY, "escrow": palett
 _MARKERS = dict(zip(_SYSTEMS, "os^D", strict=True))
 _DASHES = dict(zip(_SYSTEMS, ["--", "-", "-.", ":"], strict=True))
 _BAR: dict[str, Any] = {"saturation": 1, "capsize": 0.15, "err_kws": {"linewidth": 0.7, "color": palette.INK}}
+_SHARE: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "size": 6}
+_SHARE["bbox"] = {"facecolor": "white", "linewidth": 0, "pad": 0.2}  # the centralized line may pass behind it
 _GAS = {"gas_exchanges": "in the exchange", "gas_opening": "opening channels", "gas_settling": "collecting fees"}
 
 
@@ -67,7 +69,7 @@ def split(results: Results, axis: str) -> Chart:
         for at, value in enumerate(order):
             bar = matching(rows, {axis: value})
             top = (at, max(bar["total"].mean(), interval(bar["total"])[1]))
-            axes.annotate(f"{_share(bar):.0f}%", top, (0, 2), textcoords="offset points", ha="center", size=6)
+            axes.annotate(f"{_share(bar):.0f}%", top, (0, 2.5), **_SHARE)
         axes.set_xticks(range(len(order)), map(_tick, order))
         axes.margins(y=0.12)
 
@@ -86,6 +88,8 @@ def compare(results: Results, metric: str = "total", axis: str = "proxies") -> C
         raise InputError(f"a metric is one of {', '.join(METRICS)}, and an axis one of {', '.join(CONDITIONS)}")
     (label, factor), runs = METRICS[metric], _runs(results)
     runs, by = runs.assign(value=runs[metric] * factor), varied(runs, axis, "settlement")
+    # Both axes are then logarithmic, so that a rate in proportion to the agents is a straight line.
+    rate = (metric, axis) == ("throughput", "proxies") and runs[axis].nunique() > 2 and runs["value"].min() > 0
 
     def draw(rows: pd.DataFrame, axes: Axes) -> None:
         order = _order(rows, axis)
@@ -102,11 +106,13 @@ def compare(results: Results, metric: str = "total", axis: str = "proxies") -> C
                 axes.set_xscale("log", base=2)
                 axes.set_xticks(order, map(_tick, order))
                 axes.minorticks_off()
+        if rate:
+            _log_scale(axes)
         axes.grid(axis="y")
 
     panels = [Panel(described(condition), partial(draw, rows)) for condition, rows in groups(runs, by)]
     table = _table(runs, [*by, "settlement", axis], {label: _margin("value")})
-    return Chart(label, panels, _label(axis), label, _caption(runs), table)
+    return Chart(label, panels, _label(axis), label, _caption(runs), table, floor=None if rate else 0)
 
 
 def saturation(results: Results) -> Chart:
@@ -122,11 +128,8 @@ def saturation(results: Results) -> Chart:
             if own["ceiling"].notna().any():
                 label = f"{system}, blocks full"
                 axes.axhline(own["ceiling"].mean(), color=_SYSTEMS[system], linewidth=0.5, label=label)
-        axes.set_yscale("log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.yaxis.set_major_formatter("{x:g}")
         axes.set_xticks(_order(rows, "proxies"))
-        axes.minorticks_off()
+        _log_scale(axes)
 
     panels = [Panel(described(condition), partial(draw, rows)) for condition, rows in groups(runs, by)]
     columns = {
@@ -258,6 +261,13 @@ def _line(system: Any) -> dict[str, Any]:
 def _curve(system: Any) -> dict[str, Any]:
     size = 6.5 if system == "centralized" else 4  # the channel's marks often lie on it
     return {"err_style": "bars", "marker": _MARKERS[system], "markersize": size, **_line(system)}
+
+
+def _log_scale(axes: Axes) -> None:
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
 
 
 def _order(rows: pd.DataFrame, axis: str) -> list[Any]:

@@ -236,7 +236,7 @@ def agreement(results: Results) -> Chart:
     panels = [Panel(described(condition), partial(draw, rows)) for condition, rows in groups(runs, by)]
     columns = {"Measured (s)": _margin("total"), "Simulated (s)": _margin("total_simulated")}
     table = _table(runs, [*by, "settlement", "proxies"], columns | {"Difference (%)": _margin("value", 1)})
-    caption = f"Simulated against measured; the band is ±{TOLERANCE:.0%}. {_caption(pairs)}"
+    caption = f"Simulated less measured latency; the band is ±{TOLERANCE:.0%}. {_caption(pairs)}"
     return Chart(
         "Simulated against measured", panels, _label("proxies"), "Latency difference (%)", caption, table, floor=None
     )

@@ -96,11 +96,13 @@ def _from_folder(folder: Path) -> tuple[str, str]:
 
 def _from_hub(name: str) -> tuple[str, str]:
     with needing("embeddings"):
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     def fetch(file: str) -> str:
-        cached = try_to_load_from_cache(name, file)
-        return cached if isinstance(cached, str) else hf_hub_download(name, file)
+        if isinstance(cached := try_to_load_from_cache(name, file), str):
+            return cached
+        get_hf_file_metadata(hf_hub_url(name, file))  # fails at once offline, where a download would keep retrying
+        return hf_hub_download(name, file)
 
     try:
         return fetch("tokenizer.json"), fetch(_WEIGHTS[0])

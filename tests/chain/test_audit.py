@@ -2,10 +2,10 @@ import copy
 import json
 
 import pytest
+from eth_keys.constants import SECPK1_N
 
 import dmas
 from dmas.audit import Evidence, builds, collect, verify
-from dmas.audit.channel import _CURVE_ORDER
 from dmas.audit.saving import save_evidence
 from dmas.chain.artifacts import built_in
 from dmas.chain.deployment import deploy_contracts
@@ -309,9 +309,7 @@ async def test_the_mirror_image_of_a_signature_is_a_change_too(world, shout):
     evidence = await collect(alice, reply)
     [exhibit] = evidence.exchanges
     signature = exhibit.signed.response
-    mirror = (
-        signature[:32] + (_CURVE_ORDER - int.from_bytes(signature[32:64])).to_bytes(32) + bytes([55 - signature[64]])
-    )
+    mirror = signature[:32] + (SECPK1_N - int.from_bytes(signature[32:64])).to_bytes(32) + bytes([55 - signature[64]])
     forged = evidence.but(exchanges=(exhibit.but(signed=exhibit.signed.but(response=mirror)),))
     assert (await verify(forged, world.chain)).failures[0].check == "response"
 

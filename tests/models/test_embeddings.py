@@ -52,5 +52,5 @@ def test_a_folder_with_no_model_is_refused(tmp_path):
 
 def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(MissingProgram, match=r'--extras embeddings .*pip install "\.\[embeddings\]"'):
+    with pytest.raises(MissingProgram, match=r'pip install "\.\[embeddings\]".*--extras embeddings'):
         dmas.Embeddings(model=tmp_path)

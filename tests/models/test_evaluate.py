@@ -52,7 +52,7 @@ async def test_the_default_world_answers_nine_in_ten_and_declines_nonsense():
 
 async def test_the_command_reports_figures_worked_out_by_hand(run_dmas):
     status, out, progress = await run_dmas("evaluate", "--agents", "agents.csv", "--requests", "requests.csv", "--json")
-    assert status == 0 and "0/6" in progress
+    assert (status, progress) == (0, "")  # the bar is for terminals
     assert json.loads(out) == {
         "version": 1,
         "requests": 6,

@@ -139,7 +139,7 @@ def test_a_model_that_is_not_set_up_says_what_to_set(monkeypatch):
     with pytest.raises(InputError, match="OPENAI_BASE_URL"):
         dmas.llm.Model("gpt-4o")
     monkeypatch.setitem(sys.modules, "autogen_ext.models.openai", None)
-    with pytest.raises(MissingProgram, match=r'--extras llm .*pip install "\.\[llm\]"'):
+    with pytest.raises(MissingProgram, match=r'pip install "\.\[llm\]".*--extras llm'):
         dmas.llm.Model("gpt-4o")
 
 

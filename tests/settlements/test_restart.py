@@ -17,7 +17,8 @@ async def restart(tmp_path):
             worlds.append(await dmas.World.create(state=tmp_path, **options))
             return worlds[0]
         old = worlds[-1]
-        agents, old.agents = old.agents, []
+        agents = list(old.agents)
+        old.agents.clear()
         await old.close()
         for agent in agents:
             agent.journal.close()

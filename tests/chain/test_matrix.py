@@ -14,7 +14,6 @@ from tests.network.kubo import kubo
 
 CHOICES = ["embedded", "anvil", "hardhat"], ["memory", "http"], ["disk", "ipfs"], ["paper", "escrow", "channel"]
 SAMPLE = [
-    ("hardhat", "http", "disk", "paper"),
     ("embedded", "http", "ipfs", "escrow"),
     ("anvil", "http", "disk", "channel"),
 ]

@@ -16,7 +16,7 @@ def sent(events):
     return [event for event in events if isinstance(event, Transaction)]
 
 
-@pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.parametrize("chain", [pytest.param("embedded", marks=pytest.mark.full), *CHAINS[1:]])
 async def test_32_proxies_finish_8_requests_each(chain):
     async with await dmas.World.create(chain) as world:
         services = [await world.add_service(f"s{n}", lambda request: request.text.upper(), fee=n + 1) for n in range(4)]

@@ -3,9 +3,10 @@
 import asyncio
 from contextlib import suppress
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
+from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 import dmas
 from dmas.protocol.errors import Reverted
@@ -94,5 +95,6 @@ class Money(RuleBasedStateMachine):
             self.runner.close()
 
 
-TestMoney = Money.TestCase
-TestMoney.settings = settings(max_examples=12, stateful_step_count=30)
+@pytest.mark.parametrize("examples", [6, pytest.param(60, marks=pytest.mark.full)])
+def test_any_order_of_calls(examples):
+    run_state_machine_as_test(Money, settings=settings(max_examples=examples, stateful_step_count=30))

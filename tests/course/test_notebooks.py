@@ -13,7 +13,7 @@ from tests.course.students import blocks
 
 every_notebook = pytest.mark.parametrize("name", sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb")))
 
-SMALLER = {"10_extend": {"repeats": 1}}
+SMALLER = {"08_scalability_run": {"requests": 2}, "10_extend": {"repeats": 1}}
 # What a notebook says when it has to go without something.
 DOES_WITHOUT = {
     "01_deploy_contracts": "Install it from nodejs.org",

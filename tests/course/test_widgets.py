@@ -107,8 +107,9 @@ async def test_a_strategy_that_raises_and_a_closed_world_are_shown_in_place(worl
 
 
 @pytest.mark.timeout(900)
-async def test_among_a_thousand_agents_the_explorer_draws_only_what_was_asked(world, alice):
-    made = await dmas.generate_world(world, agents=1_000, depth=3, links=1, seed=1)
+@pytest.mark.parametrize("agents", [150, pytest.param(1_000, marks=pytest.mark.full)])
+async def test_among_many_agents_the_explorer_draws_only_what_was_asked(world, alice, agents):
+    made = await dmas.generate_world(world, agents=agents, depth=3, links=1, seed=1)
     explorer = await views.explorer(world, alice, made.requests[0].text, start=made.roots, pause=0)
     assert [len(asked(lane)) for lane in explorer.lanes] == [16, 16]
     touched = {name for lane in explorer.lanes for name in asked(lane)}
@@ -117,7 +118,7 @@ async def test_among_a_thousand_agents_the_explorer_draws_only_what_was_asked(wo
         drawing, *spots = side.graph.children
         assert {spot.tooltip for spot in spots} == touched
         assert set(re.findall(r">((?:router|agent)-\d+)<", drawing.value)) == touched
-        assert f"{1_000 - len(touched)} agents not drawn" in drawing.value
+        assert f"{agents - len(touched)} agents not drawn" in drawing.value
 
     first = asked(explorer.lanes[0])[0]
     explorer.limits["exchanges"].value = 2

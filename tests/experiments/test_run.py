@@ -27,7 +27,7 @@ async def test_the_papers_workload_is_eight_exchanges_a_request_and_paired_with_
     assert set(paper.exchanges["model_timing"]) == {"assumed"}
 
 
-@pytest.mark.parametrize("settlement", ["escrow", "channel"])
+@pytest.mark.parametrize("settlement", [pytest.param("escrow", marks=pytest.mark.full), "channel"])
 async def test_timings_depend_on_the_seed_and_not_on_keys_or_salts(settlement):
     congested = SMALL.but(proxies=3, requests=2, slots=2, settlement=settlement, block_time=0.7, fanout=2, answers=1)
     first, again, other = [await run_workload(p) for p in (congested, congested, congested.but(seed=1))]

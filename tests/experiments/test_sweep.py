@@ -199,7 +199,7 @@ def test_ctrl_c_keeps_what_is_done(quick):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends signals")
-@pytest.mark.parametrize("by", ["SIGTERM", "a terminal's Ctrl-C"])
+@pytest.mark.parametrize("by", [pytest.param("SIGTERM", marks=pytest.mark.full), "a terminal's Ctrl-C"])
 def test_a_sweep_that_is_stopped_in_mid_run_leaves_no_kernel(quick, by):
     (quick.folder / "hang").touch()
     quick.plan("grid: {proxies: [1]}")

@@ -23,7 +23,7 @@ def targets(
     tiny: Annotated[bool, typer.Option("--tiny", help="Only show that they run. Nothing is judged.")] = False,
     as_json: cli.JsonFlag = False,
 ) -> None:
-    """The speed and memory targets, each beside its baseline. All of them take about 50 minutes, and need Node.js."""
+    """The speed and memory targets, each beside its baseline. All of them take an hour or more, and need Node.js."""
     from dmas.experiments.benchmarks.targets import BENCHMARKS
     from dmas.experiments.benchmarks.targets.figure import Scale
 

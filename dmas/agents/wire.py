@@ -47,11 +47,14 @@ async def read_body(
 ) -> bytes:
     """A whole body. One that is too long raises `MalformedMessage`, and one that is too slow `TimeoutError`."""
     body, started = bytearray(), asyncio.get_running_loop().time()
-    async with asyncio.timeout(seconds_for(0)) as deadline:
-        while max(len(body), announced or 0) <= MAX_MESSAGE_BYTES:
-            if not (chunk := await stream.readany()):
-                return bytes(body)
-            on_chunk(len(chunk))
-            body += chunk
-            deadline.reschedule(started + seconds_for(len(body)))
+    while max(len(body), announced or 0) <= MAX_MESSAGE_BYTES:
+        if stream.is_eof():  # all of it has arrived, as most do with their headers, so it needs no timer
+            chunk = stream.read_nowait()
+        else:
+            async with asyncio.timeout_at(started + seconds_for(len(body))):
+                chunk = await stream.readany()
+        if not chunk:
+            return bytes(body)
+        on_chunk(len(chunk))
+        body += chunk
     raise MalformedMessage(f"the message is longer than {MAX_MESSAGE_BYTES:,} bytes")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 
@@ -99,16 +99,17 @@ class Deposits(Side):
             self._forget(channel)
         # Anyone can open a channel *to* any identity, and such a channel is not ours to leave.
         ours = [state for state in self._states.live(self.identity.address) if state.proxy == self.identity.address]
-        await side_by_side(self._tend(state, leaving) for state in ours)
+        await side_by_side([chore for state in ours if (chore := self._chore(state, leaving))])
 
-    async def _tend(self, state: ChannelState, leaving: bool) -> None:
+    def _chore(self, state: ChannelState, leaving: bool) -> Awaitable[None] | None:
+        """What a channel needs now. Most need nothing, and then cost no task."""
         line = self.lines.get(state.id)
         if leaving or line is None or not state.open:
-            await self.leave(state)
-        elif service := self._served_through(state):
-            await self._keep_reserve(state, line, service.capability.fee)
-        elif self.chain.now() > line.needed_until:
-            await self.leave(state)
+            return self.leave(state)
+        if service := self._served_through(state):
+            fee = service.capability.fee
+            return self._keep_reserve(state, line, fee) if self._runs_low(state, line, fee) else None
+        return self.leave(state) if self.chain.now() > line.needed_until else None
 
     def _served_through(self, state: ChannelState) -> Profile | None:
         """The service agent, if new exchanges would still use this channel."""
@@ -120,12 +121,17 @@ class Deposits(Side):
 
     async def _keep_reserve(self, state: ChannelState, line: Line, fee: int) -> None:
         """Top up before an exchange has to wait for it, but not in dribbles from a wallet that is nearly empty."""
-        reserve = min(state.deposit // 10, fee * self.limits.channel_fees)
         async with line.funding:
-            if line.book.sequence and state.deposit - line.book.total < reserve:
+            if self._runs_low(state, line, fee):
                 [usual] = await self._usual([fee])
-                if usual >= reserve:
+                if usual >= self._reserve(state, fee):
                     await self._top_up(state, usual)
+
+    def _runs_low(self, state: ChannelState, line: Line, fee: int) -> bool:
+        return line.book.sequence > 0 and state.deposit - line.book.total < self._reserve(state, fee)
+
+    def _reserve(self, state: ChannelState, fee: int) -> int:
+        return min(state.deposit // 10, fee * self.limits.channel_fees)
 
     async def _top_up(self, state: ChannelState, wei: int) -> None:
         with done_before("WrongState"):

@@ -3,9 +3,11 @@
 import asyncio
 from collections import defaultdict
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from eth_account.signers.local import LocalAccount
+from eth_keys.datatypes import PrivateKey
 
 from dmas.chain.rpc import Json, Refused, Rpc
 from dmas.chain.transaction import sign_transaction
@@ -25,6 +27,7 @@ class Sender:
     def __init__(self, rpc: Rpc, watcher: Watcher, chain_id: int, patience: float) -> None:
         self._rpc, self._watcher, self._chain_id, self.patience = rpc, watcher, chain_id, patience
         self._nonces: dict[str, int] = {}
+        self._key_of = cache(PrivateKey)  # parsing a key costs as much as signing with it
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tip: int | None = None
         self._waits_until = 0.0
@@ -132,7 +135,7 @@ class Sender:
         return {name: int(price * 1.25**raises) + raises for name, price in prices.items()}
 
     async def _broadcast(self, pending: "_Pending") -> None:
-        signed = sign_transaction(pending.account, pending.fields)
+        signed = sign_transaction(self._key_of(bytes(pending.account.key)), pending.fields)
         if (sent := hex_of(keccak(signed))) not in pending.hashes:
             pending.hashes.append(sent)
             self._watcher.expect(sent, pending.receipt)

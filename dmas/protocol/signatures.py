@@ -17,6 +17,11 @@ from dmas.protocol.ids import checksum, hex_of, keccak, words
 _CURVE = get_backend()  # left to itself, eth-keys looks for one at every signature
 
 
+def sign_hash(key: PrivateKey, digest: bytes) -> Signature:
+    """ECDSA over a finished digest."""
+    return _CURVE.ecdsa_sign(digest, key)
+
+
 @dataclass(frozen=True)
 class Struct:
     """An EIP-712 type, such as `Request(bytes32 channel,bytes32 id)`."""
@@ -52,7 +57,7 @@ class Domain:
 
     def sign(self, key: PrivateKey, struct_hash: bytes) -> bytes:
         """65 bytes: r, s and v, with v being 27 or 28."""
-        signature = _CURVE.ecdsa_sign(keccak(self._prefix + struct_hash), key)
+        signature = sign_hash(key, keccak(self._prefix + struct_hash))
         return signature.to_bytes()[:64] + bytes([signature.v + 27])
 
     def signer(self, struct_hash: bytes, signature: bytes) -> str | None:

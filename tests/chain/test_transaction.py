@@ -1,5 +1,6 @@
 import pytest
 from eth_account import Account
+from eth_keys.datatypes import PrivateKey
 from eth_utils import to_checksum_address
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +16,7 @@ ADDRESSES = st.binary(min_size=20, max_size=20).map(to_checksum_address)
 @given(st.fixed_dictionaries(NUMBERS | AMOUNTS | {"data": st.binary(max_size=300)}, optional={"to": ADDRESSES}))
 def test_a_signed_transaction_is_eth_accounts_byte_for_byte(fields):
     account = Account.from_key(b"\x11" * 32)
-    assert sign_transaction(account, fields) == account.sign_transaction(fields).raw_transaction
+    assert sign_transaction(PrivateKey(account.key), fields) == account.sign_transaction(fields).raw_transaction
 
 
 @pytest.mark.parametrize("value", ["100", -1, 1.5])

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from functools import partial
 
 from dmas.catalog.choices import choose_model
@@ -13,6 +13,7 @@ from dmas.chain.node import HttpNode, Node
 from dmas.chain.rpc import Rpc
 from dmas.clock import Clock, Tasks
 from dmas.experiments.faults import faults
+from dmas.experiments.heap import heap_set_aside
 from dmas.experiments.parameters import Parameters
 from dmas.experiments.results import Results
 from dmas.experiments.rows import tabulate
@@ -49,13 +50,14 @@ async def run_on(clock: Clock, parameters: Parameters, node: Node | None = None)
             world.chain.trace.events.clear()  # deploying and registering are paid once, however much is asked
             if parameters.settlement == "channel" and parameters.open_channels:
                 await asyncio.gather(*(proxy.open_channels(world.services) for proxy in world.proxies))
-        if parameters.clock == "real" and parameters.block_time:
-            await _next_block(world, parameters.block_time)
 
-        with faults(workload):
-            cpu = time.process_time()
-            served = await workload.serve()
-            cpu = time.process_time() - cpu
+        with heap_set_aside() if parameters.clock == "real" else nullcontext():
+            if parameters.clock == "real" and parameters.block_time:
+                await _next_block(world, parameters.block_time)
+            with faults(workload):
+                cpu = time.process_time()
+                served = await workload.serve()
+                cpu = time.process_time() - cpu
         if not parameters.has_fault:
             _require_no_failure(served)
 

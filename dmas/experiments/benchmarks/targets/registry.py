@@ -8,6 +8,7 @@ from dmas.catalog.generated import generate_world
 from dmas.catalog.rows import RequestRow
 from dmas.discovery.search import Search
 from dmas.experiments.benchmarks.targets.figure import Figure, Samples, Scale
+from dmas.experiments.heap import heap_set_aside
 from dmas.protocol.errors import DmasError
 from dmas.world import World
 
@@ -55,10 +56,12 @@ async def _cost_of(agents: int) -> _Cost:
         await rpc("evm_mine")
         rpc.calls.clear()
         await _first_select(proxy, generated.requests[-1])
-        reads, started = rpc.calls.total(), time.perf_counter()
-        async with await World.create(world.chain.node, deployment=world.deployment, keep_events=0) as joined:
-            await _first_select(await joined.add_proxy("newcomer"), generated.requests[0])
-            return _Cost(seconds, time.perf_counter() - started, reads)
+        reads = rpc.calls.total()
+        with heap_set_aside():  # a newcomer's process would not hold the first world
+            started = time.perf_counter()
+            async with await World.create(world.chain.node, deployment=world.deployment, keep_events=0) as joined:
+                await _first_select(await joined.add_proxy("newcomer"), generated.requests[0])
+                return _Cost(seconds, time.perf_counter() - started, reads)
 
 
 async def _first_select(proxy: ProxyAgent, request: RequestRow) -> None:

@@ -58,6 +58,8 @@ async def _apart(parameters: Parameters) -> _Cost:
         while not result.ready():
             peak = max(peak, worker.memory_info().rss)
             await asyncio.sleep(_LOOK_SECONDS)
+        pool.close()
+        pool.join()  # a worker that is terminated instead leaks its semaphores
         return replace(result.get(), peak_mib=peak / MIB)
 
 

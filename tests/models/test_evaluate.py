@@ -68,6 +68,14 @@ async def test_the_command_reports_figures_worked_out_by_hand(run_dmas):
     }
 
 
+def test_a_terminal_is_shown_the_progress(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setattr("sys.argv", ["dmas", "evaluate", "--agents", "agents.csv", "--requests", "requests.csv"])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert "0/6" in capsys.readouterr().err
+
+
 async def test_a_settlement_changes_no_figure_and_a_missing_kind_has_no_share():
     result = await dmas.evaluate("agents.csv", [RequestRow("stout", "brewer")], settlement="paper")
     assert (result.accuracy, result.out_of_scope_recall, result.exchanges_per_request) == (1, None, 2)

@@ -71,8 +71,9 @@ async def test_the_command_reports_figures_worked_out_by_hand(run_dmas):
 def test_a_terminal_is_shown_the_progress(monkeypatch, capsys):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setattr("sys.argv", ["dmas", "evaluate", "--agents", "agents.csv", "--requests", "requests.csv"])
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit) as ended:
         main()
+    assert ended.value.code == 0
     assert "0/6" in capsys.readouterr().err
 
 

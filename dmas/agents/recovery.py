@@ -1,25 +1,26 @@
 """Brings every purchase to an end, with its key or its money, and keeps the books in line with the chain."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 from dmas.agents.budget import Bill
 from dmas.agents.exchange import AWAITING_KEY, PurchaseRecord, Stage
 from dmas.agents.purchase import Purchase
 from dmas.protocol.errors import PeerError
 from dmas.protocol.replies import Exchange, Reply
-from dmas.settlement.interface import Buyer, Resources
+from dmas.settlement.interface import Buyer, Resources, Standing
 
 
-class _Watched(NamedTuple):
+@dataclass
+class _Watched:
+    """The fee of a purchase that has ended, until the chain has said the same of it for a whole window."""
+
     bill: Bill
     buyer: Buyer
-    expiry: int
-
-
-class _Reclaimed(NamedTuple):
-    purchase: Purchase
-    stage: Stage  # before it was abandoned
-    until: float
+    due: float  # when to look again
+    standing: Standing
+    reopen: Callable[[], None] | None = None  # for a refund, which is taken again if it is undone
 
 
 class Recovery:
@@ -30,7 +31,6 @@ class Recovery:
         self.unfinished: dict[bytes, Purchase] = {}  # promised or paid for, and still without a key
         self.recovered: list[Reply] = []
         self._watched: dict[bytes, _Watched] = {}
-        self._reclaimed: dict[bytes, _Reclaimed] = {}  # a reorganisation may yet undo the refund
         self._window = resources.contracts.escrow_window
 
     def follow(self, purchase: Purchase) -> None:
@@ -42,7 +42,8 @@ class Recovery:
         else:
             self.unfinished.pop(record.id, None)
             if purchase.fee:
-                self._watched[record.id] = _Watched(purchase.bill, purchase.buyer, record.expiry)
+                standing: Standing = "open" if purchase.settlement.locked else "paid"
+                self._watched[record.id] = _Watched(purchase.bill, purchase.buyer, record.expiry, standing)
 
     async def recover(self, purchase: Purchase, leaving: bool) -> Exchange | None:
         """Try once for the key. However that goes, the money is then sought on the chain alone.
@@ -70,21 +71,14 @@ class Recovery:
     async def review(self, everything: bool = False) -> None:
         """Correct the fees that the chain does not show as paid: after a reorganisation, or if nobody collected them.
 
-        A fee is looked at once its request has expired, and a refund after one window, or both now with `everything`.
+        A fee is looked at once its request has expired, and a window after each change; with `everything`, now too.
         """
-        now = self._chain.now()
-        for exchange, (purchase, stage, until) in list(self._reclaimed.items()):
-            undone = (everything or now > until) and await purchase.buyer.standing(purchase.record) != "void"
-            if undone:
-                purchase.reopen(stage)
-            if undone or now > until:
-                self._reclaimed.pop(exchange, None)
-        for exchange, (bill, buyer, expiry) in list(self._watched.items()):
-            final = not bill.is_read
-            if not final and (everything or now > expiry):
-                final = await self._correct(exchange, bill, buyer) and now > expiry
-            if final:
-                self._watched.pop(exchange, None)
+        for exchange, watched in list(self._watched.items()):
+            final = not (watched.reopen or watched.bill.is_read)
+            if not final and (everything or self._chain.now() > watched.due):
+                final = await self._correct(exchange, watched)
+            if final and self._watched.get(exchange) is watched:
+                del self._watched[exchange]
 
     async def prune(self) -> None:
         """Forget the purchases that are old and settled."""
@@ -97,15 +91,23 @@ class Recovery:
         record, buyer = purchase.record, purchase.buyer
         forgotten = self._chain.now() > record.expiry + buyer.limits.retention  # by the seller
         if await buyer.reclaim(record, leaving):
-            self._reclaimed[record.id] = _Reclaimed(purchase, record.stage, self._chain.now() + self._window)
+            reopen = partial(purchase.reopen, record.stage)
+            self._watched[record.id] = _Watched(purchase.bill, buyer, self._chain.now() + self._window, "void", reopen)
             purchase.abandon()
         elif forgotten and (standing := await buyer.standing(record)) != "open":
             purchase.abandon(lost=purchase.fee if standing == "paid" else 0)
 
-    async def _correct(self, exchange: bytes, bill: Bill, buyer: Buyer) -> bool:
+    async def _correct(self, exchange: bytes, watched: _Watched) -> bool:
         """Whether there is nothing more to wait for."""
         if (record := self._journal.get("purchase", exchange, PurchaseRecord)) is None:
             return True
-        standing, before = await buyer.standing(record), bill.fee
-        bill.charge(0 if standing == "void" else record.response.fee + await buyer.bond_out(record))
-        return standing != "open" and bill.fee == before  # what has only just changed may be undone
+        bill, buyer, now = watched.bill, watched.buyer, self._chain.now()
+        standing = await buyer.standing(record)
+        if watched.reopen and standing != "void":
+            watched.reopen()
+            return True
+        fee = 0 if standing == "void" else record.response.fee + await buyer.bond_out(record)
+        if (standing, fee) != (watched.standing, bill.fee):  # a reorganisation may undo what has only just happened
+            watched.standing, watched.due = standing, max(watched.due, now + self._window)
+        bill.charge(fee)
+        return standing != "open" and now > watched.due

@@ -150,6 +150,24 @@ async def test_a_refund_that_is_reorganised_away_is_taken_again(kit):
         assert (await kit.held(world), found.exchanges[0].fee, alice.unfinished) == (0, 0, {})
 
 
+@pytest.mark.needs("node")
+async def test_a_redemption_that_is_reorganised_away_after_the_expiry_is_not_counted(kit):
+    async with await dmas.World.create("anvil", settlement="channel", limits=HASTY) as world:
+        await by_hand(world)
+        shout, alice = await world.add_service("shout", kit.handler, fee=1_000), await world.add_proxy("alice")
+        found = await alice.discover("hi", start=[shout])
+        await world.chain.skip(602)
+        undo = await undo_from_here(world)
+        await shout.tend(leaving=True)
+        await alice.review()
+        await undo()
+        for _ in ("notice", "close"):  # the seller sleeps through both
+            await alice.tend(leaving=True)
+            await world.chain.skip(world.contracts.notice_period + 2)
+        assert (await world.settle()).withdrawn.keys() == {"alice"}
+        assert found.spent == 0
+
+
 async def test_a_promise_that_cannot_be_written_costs_nothing_and_blocks_nothing(world, alice, shout):
     budget = dmas.Budget(5_000)
     await alice.ask(shout, "one", budget=budget)

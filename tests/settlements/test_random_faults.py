@@ -13,7 +13,8 @@ from tests.settlements.faults import FlakyJournal, Hooked, by_hand, undo_from_he
 
 pytestmark = pytest.mark.needs("node")
 
-LIMITS = dmas.Limits(patience=0.02, channel_fees=3, retention=3_000)
+# Lost replies can bring a seller to its cap of unpaid work, and a buyer then queues for its whole `response_timeout`.
+LIMITS = dmas.Limits(patience=0.02, response_timeout=5, channel_fees=3, retention=3_000)
 
 
 class Market:

@@ -56,25 +56,7 @@ def ask(
     from dmas.catalog import choices, plugins
 
     require_request(text, evidence)
-    flags = buying.Buying(
-        agents=agents,
-        selector=selector,
-        model=model,
-        trust=trust,
-        follow=follow,
-        grade=grade,
-        settlement=settlement,
-        judges=judges,
-        chain=chain,
-        deployment=deployment,
-        confirmations=confirmations,
-        max_gas_price=max_gas_price,
-        state=state,
-        keystore=keystore,
-        ipfs=ipfs,
-        name=name,
-        allow_private=allow_private,
-    )
+    flags = buying.Buying.of(locals())
     opinion = plugins.load("accept", accept, ["answer"]) if accept else None
     llm, chosen_strategy = flags.llm, choices.choose_strategy(strategy)
     stop = llm.judge() if llm and answers is None else dmas.after(answers=answers or 1)

@@ -1,9 +1,9 @@
 """What `dmas ask`, `solve` and `gateway` share: from their flags to a proxy agent in an open world."""
 
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
 
@@ -43,7 +43,12 @@ class Buying:
     ipfs: str | None
     name: str
     allow_private: bool
-    judges: list[str] | None = None
+    judges: list[str] | None
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any]) -> Self:
+        """From a command's arguments, which bear the same names."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls)})
 
     def __post_init__(self) -> None:
         from dmas.catalog import choices

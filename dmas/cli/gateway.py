@@ -67,25 +67,7 @@ def gateway(
         state = deployment.parent / network.STATE
     with redirect_stdout(sys.stderr):  # the user's modules may print, and MCP's messages go there
         chosen_strategy = choices.choose_strategy(strategy)
-        flags = buying.Buying(
-            agents=agents,
-            selector=selector,
-            model=model,
-            trust=trust,
-            follow=follow,
-            grade=grade,
-            settlement=settlement,
-            judges=judges,
-            chain=chain,
-            deployment=deployment,
-            confirmations=confirmations,
-            max_gas_price=max_gas_price,
-            state=state,
-            keystore=keystore,
-            ipfs=ipfs,
-            name=name,
-            allow_private=allow_private,
-        )
+        flags = buying.Buying.of(locals())
 
     async def run() -> None:
         async with AsyncExitStack() as cleanup:

@@ -51,25 +51,7 @@ def solve(
     by_model = model and "{" not in text
     if not by_model:
         read_plan(braces(text))  # before a world is started for it
-    flags = buying.Buying(
-        agents=agents,
-        selector=selector,
-        model=model,
-        trust=trust,
-        follow=follow,
-        grade=grade,
-        settlement=settlement,
-        judges=judges,
-        chain=chain,
-        deployment=deployment,
-        confirmations=confirmations,
-        max_gas_price=max_gas_price,
-        state=state,
-        keystore=keystore,
-        ipfs=ipfs,
-        name=name,
-        allow_private=allow_private,
-    )
+    flags = buying.Buying.of(locals())
     planner = flags.llm.planner() if flags.llm and by_model else None
     order, stop = choices.choose_strategy(strategy), dmas.agreement(agree) if agree else None
 

@@ -273,3 +273,12 @@ async def test_a2a_times_out_and_is_ended_after_paying(shell, seller, market, en
         replies = await asyncio.gather(*(ask("ticket") for _ in range(8)))
         assert sorted(reply[:9] for reply in replies) == ["BudgetExc"] * 6 + ["ticket #2", "ticket #3"]
     assert (await market.settle()).withdrawn["clerk"] == 3 * FEE
+
+
+async def test_a_gateway_buys_under_warranty(market):
+    judge = (await market.deploy("Factoring")).address
+    await market.add_service("factors", lambda request: "7 x 13", description="Factor", fee=FEE, judge=judge)
+    with_a_bond = f"--budget {10**15} --deployment deployment.json"
+    async with on_stdio(f"{with_a_bond} --settlement warranty --judge {judge}") as client:
+        assert (await client.call_tool("discover", {"text": "Factor 91"})).content[0].text == "7 x 13"
+    assert await market.chain.balance(market.contracts.warranty.address) == FEE

@@ -63,7 +63,7 @@ class Shell:
 
 async def call(line):
     """The same in this process, which is quicker: gives the exit status, and a `DmasError` is raised."""
-    from dmas.cli import ask, deploy, node, serve, withdraw  # noqa: F401  (each adds its command)
+    from dmas.cli import ask, deploy, node, serve, solve, withdraw  # noqa: F401  (each adds its command)
     from dmas.cli.common import app
 
     return await asyncio.to_thread(app, shlex.split(line)[1:], standalone_mode=False) or 0

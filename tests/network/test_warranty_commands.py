@@ -8,6 +8,7 @@ import pytest
 
 import dmas
 from dmas import paths
+from dmas.audit import verify
 from dmas.protocol.errors import InputError
 from tests.network.commands import call
 
@@ -61,6 +62,10 @@ async def test_a_checker_is_deployed_and_mistakes_are_named(shell, anvil, capsys
         await world.add_service("factors", lambda request: "7 x 13", description="Factor", fee=1_000, judge=address)
         ask = "dmas ask 'Factor 91' --deployment deployment.json"
         assert await call(f"{ask} --settlement warranty --judge {address}") == 0
+        solve = ask.replace("ask", "solve")
+        assert await call(f"{solve} --settlement warranty --judge {address} --evidence steps.json") == 0
+        report = await verify("steps.json", world.chain, world.deployment)
+        assert report.passed and [(each.settlement, each.fee) for each in report.exchanges] == [("warranty", 1_000)]
     for line, error in [
         (f"dmas deploy --chain {anvil.url} --checker Escrow", "is no checker"),
         (f"{ask} --settlement warranty", "go together"),

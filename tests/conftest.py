@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from importlib.util import find_spec
@@ -11,6 +12,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # a worker holds every test and library, and the default would walk them again and again
 
 
 def pytest_addoption(parser):
@@ -19,10 +21,13 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """The cores that this process may use, under its affinity and its container's quota. xdist counts the machine's."""
+    """One more than the cores that this process may use, since a worker often waits for a node or a kernel.
+
+    Dask counts them under the process's affinity and its container's quota. xdist counts the machine's.
+    """
     from dask.system import cpu_count
 
-    return int(os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS", cpu_count()))
+    return int(os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS", cpu_count() + 1))
 
 
 def pytest_configure(config):

@@ -188,6 +188,7 @@ def test_a_wheel_takes_the_extras(from_wheel, tmp_path):
     Laptop(tmp_path, from_wheel.package).takes_the_extras()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_every_pin_has_a_wheel(system, tmp_path):
     """Nothing is installed. Where this fails, hold the package back for that system in pyproject.toml."""

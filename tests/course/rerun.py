@@ -21,6 +21,10 @@ assert not _lost, "a cell that creates a world must close the one from its earli
 """
 
 
+def execute_once(notebook, **parameters):
+    return execute(with_answers(notebook), **parameters)
+
+
 def execute_twice(notebook, *afterwards, **parameters):
     """The folded answers are run twice too. `afterwards` is code for further cells, which run once."""
     cells = [nbformat.v4.new_code_cell(WATCH_WORLDS)]
@@ -32,15 +36,15 @@ def execute_twice(notebook, *afterwards, **parameters):
 
 
 def changes(ran, stored=None):
-    """A report on each cell that printed something else on its second run, or than it does in `stored`."""
+    """A report on each cell that printed something else than on an earlier run, or than it does in `stored`."""
     cells = {cell.id: cell for cell in ran.cells}
     kept = {cell.id: cell for cell in stored.cells} if stored else {}
     reports = []
     for cell in ran.cells:
-        if f"first-{cell.id}" in cells and "varies" not in cell.metadata.get("tags", []):
-            runs = {"stored": kept.get(cell.id), "first run": cells[f"first-{cell.id}"], "second run": cell}
+        if cell.cell_type == "code" and "varies" not in cell.metadata.get("tags", []):
+            runs = {"stored": kept.get(cell.id), "first run": cells.get(f"first-{cell.id}"), "last run": cell}
             texts = {label: printed(run) for label, run in runs.items() if run}
-            if not all(alike(text, texts["second run"]) for text in texts.values()):
+            if not all(alike(text, texts["last run"]) for text in texts.values()):
                 reports.append("\n".join([cell.source, *(f"--- {label}:\n{text}" for label, text in texts.items())]))
     return reports
 

@@ -8,8 +8,8 @@ import nbformat
 import pytest
 
 import dmas
-from tests.course.execute import NOTEBOOKS, WIDGET, answers_in, execute, with_answers
-from tests.course.rerun import changes, execute_twice, printed
+from tests.course.execute import NOTEBOOKS, WIDGET, answers_in, execute
+from tests.course.rerun import changes, execute_once, execute_twice, printed
 from tests.course.students import blocks
 
 every_notebook = pytest.mark.parametrize("name", sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb")))
@@ -60,9 +60,10 @@ def text_of(notebook):
     return "\n".join(str(output.get("data", {}).get("text/html", output.get("text"))) for output in outputs(notebook))
 
 
+@pytest.mark.parametrize("run", [execute_once, pytest.param(execute_twice, marks=pytest.mark.full)])
 @every_notebook
-def test_each_cell_runs_twice_offline_and_its_conclusions_hold(name, offline):
-    ran = execute_twice(read(name), **SMALLER.get(name, {}))
+def test_it_runs_offline_and_its_conclusions_hold(name, run, offline):
+    ran = run(read(name), **SMALLER.get(name, {}))
     changed = changes(ran, stored=None if name in SMALLER else read(name))
     assert not changed, "\n\n======\n".join(changed)
     assert complaints(ran) == []
@@ -104,6 +105,10 @@ def test_the_study_takes_twenty_plain_lines_from_import_to_exported_figure():
     assert "import dmas" in lines and not [line for line in lines if ";" in line or len(line) > 120]
 
 
+def test_one_run_is_compared_with_what_is_stored():
+    assert changes(notebook_of(showing("Answer", id="cell")), notebook_of(showing("Decline", id="cell")))
+
+
 def notebook_of(*cells):
     return nbformat.v4.new_notebook(cells=list(cells), metadata=read("00_tour").metadata)
 
@@ -141,7 +146,7 @@ pytest.raises(OSError, sys.audit, "socket.connect", None, ("an-address", 443))""
     answer = "<details><summary>Answer</summary>\n\n```python\nassert 1 + 1 == 3\n```\n</details>"
     cells = [nbformat.v4.new_code_cell(announce), nbformat.v4.new_markdown_cell(answer)]
     with pytest.raises(Exception, match="AssertionError"):
-        execute(with_answers(notebook_of(*cells)))
+        execute_once(notebook_of(*cells))
     assert offline.read_text().split() == ["a-name", "an-address"]
 
 
@@ -174,7 +179,7 @@ def test_without_node_js_notebook_1_says_what_it_cannot_do(offline):
 file = Path("../contracts/AgentRegistry.sol")
 file.write_bytes(file.read_bytes().replace(b"16 * 1024", b"100"))"""
     notebook.cells.insert(0, nbformat.v4.new_code_cell(edit))
-    said = "".join(map(printed, code_cells(execute(with_answers(notebook)))))
+    said = "".join(map(printed, code_cells(execute_once(notebook))))
     for words in ("none of your edits", "Skipped: there is no compiler", "16384"):
         assert words in said
     with pytest.raises(Exception, match="anvil needs Node.js"):

@@ -73,9 +73,10 @@ class Recovery:
 
         A fee is looked at once its request has expired, and a window after each change; with `everything`, now too.
         """
+        now = self._chain.now()
         for exchange, watched in list(self._watched.items()):
             final = not (watched.reopen or watched.bill.is_read)
-            if not final and (everything or self._chain.now() > watched.due):
+            if not final and (everything or now > watched.due):
                 final = await self._correct(exchange, watched)
             if final and self._watched.get(exchange) is watched:
                 del self._watched[exchange]

@@ -13,8 +13,8 @@ from autogen_agentchat.agents import AssistantAgent
 
 import dmas
 from dmas.chain.nodes.anvil import free_port
-from tests.course.execute import NOTEBOOKS, execute, with_answers
-from tests.course.rerun import printed
+from tests.course.execute import NOTEBOOKS
+from tests.course.rerun import execute_once, printed
 
 pytestmark = [pytest.mark.full, pytest.mark.needs("llama-server"), pytest.mark.timeout(900)]
 
@@ -72,7 +72,7 @@ async def test_it_sells_routes_and_buys_through_paid_exchanges(url):
 def test_notebook_5_runs_with_it_behind_autogen_and_with_embeddings(url, monkeypatch):
     monkeypatch.setenv("OPENAI_MODEL", NAME)
     monkeypatch.setenv("OPENAI_BASE_URL", url)
-    ran = execute(with_answers(nbformat.read(NOTEBOOKS / "05_your_own_agents.ipynb", as_version=4)))
+    ran = execute_once(nbformat.read(NOTEBOOKS / "05_your_own_agents.ipynb", as_version=4))
     [by_model], [by_meaning] = (
         [printed(cell) for cell in ran.cells if cell.cell_type == "code" and call in cell.source]
         for call in ("dmas.llm.Model()", "dmas.Embeddings()")

@@ -1,4 +1,9 @@
-"""The manual's code blocks and links. docs/architecture.md says how a block is marked."""
+"""The manual's code blocks and links.
+
+Each page's blocks run from the top, with the README's `world`, `alice` and `shout` and a scripted language model. A
+`console` block's output is compared, `yaml` is read as a scenario, and `text` is skipped. A block that names an address
+or starts a server needs `<!-- tested: PATH -->` or `<!-- parsed: REASON -->` above it, and is then only parsed.
+"""
 
 import ast
 import asyncio

@@ -1,4 +1,4 @@
-"""Counts that do not depend on the machine. docs/performance.md has the same table."""
+"""Counts that do not depend on the machine. docs/results.md has the same table."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ from tests.core.helpers import Meddling
 
 EXCHANGES = 4
 TOPICS = ["bees", "chess", "glass", "maps", "opera", "rivers", "salt", "tea"]
-PAGE = (Path(__file__).parents[2] / "docs" / "performance.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "results.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture

@@ -181,7 +181,7 @@ class ServiceAgent(Listening[Seller]):
                 await side.check_fulfilled(sale, proof)  # the condition's contract must show it as fulfilled
                 sale.proof, sale.stage = proof, Stage.RELEASED
                 side.save(sale)
-                self._unpaid.remove(exchange)
+                self._unpaid.release(sale)
                 log.info("%s released a key to %s for %d wei", self.name, sale.proxy, sale.response.fee)
             scope.emit(events.StepDone, number=6)
         release = Release(secret=sale.secret, waited=scope.waited)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from dmas.protocol.errors import Busy
+from dmas.protocol.ids import make_did
 from dmas.settlement.interface import Resources
 from dmas.settlement.records import Deal
 
@@ -37,6 +38,14 @@ class Unpaid:
         if deal.id in self._open:
             self._finished[deal.id] = self._now()
             self._open[deal.id] = deal.proxy, self._now() + self._resources.limits.lifetime
+
+    def release(self, deal: Deal) -> None:
+        """Its key has gone out. A free reply to a stranger still counts if committing to it cost real money."""
+        contracts = self._resources.contracts
+        cost_gas = not (deal.signature or contracts.chain.is_development)
+        self._finished.pop(deal.id, None)
+        if deal.response.fee or not cost_gas or make_did(contracts.chain.id, deal.proxy) in contracts.directory.own:
+            self.remove(deal.id)
 
     def any_finished_since(self, time: float) -> bool:
         """Whether a notice that went out after `time` is still unpaid."""

@@ -6,7 +6,6 @@ Messages are sealed to a public key with HPKE. An answer goes into an envelope u
 import os
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Protocol
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes, hpke
@@ -41,19 +40,7 @@ def derive_key(secret: bytes, salt: bytes, exchange: bytes) -> bytes:
     return HKDF(hashes.SHA256(), 32, salt=None, info=b"dmas envelope key" + exchange).derive(secret + salt)
 
 
-class Cipher(Protocol):
-    """How an exchange keeps its contents private, or does not."""
-
-    def seal(self, data: bytes, public_key: bytes, kind: str, exchange: bytes) -> bytes: ...
-
-    def unseal(self, sealed: bytes, keys: list[X25519PrivateKey], kind: str, exchange: bytes) -> bytes: ...
-
-    def encrypt(self, data: bytes, key: bytes, exchange: bytes) -> bytes: ...
-
-    def decrypt(self, envelope: bytes, key: bytes, exchange: bytes) -> bytes: ...
-
-
-class Encrypted:
+class Cipher:
     """The paper's Enc and Dec."""
 
     def seal(self, data: bytes, public_key: bytes, kind: str, exchange: bytes) -> bytes:
@@ -95,7 +82,7 @@ class Encrypted:
             raise Tampered("the envelope does not decrypt under the key that it commits to") from None
 
 
-class Plain:
+class Plain(Cipher):
     """No encryption, for the centralized baseline."""
 
     def seal(self, data: bytes, public_key: bytes, kind: str, exchange: bytes) -> bytes:
@@ -104,14 +91,14 @@ class Plain:
     def unseal(self, sealed: bytes, keys: list[X25519PrivateKey], kind: str, exchange: bytes) -> bytes:
         return sealed
 
-    def encrypt(self, data: bytes, key: bytes, exchange: bytes) -> bytes:
+    def encrypt(self, data: bytes, key: bytes, exchange: bytes, nonce: bytes | None = None) -> bytes:
         return data
 
     def decrypt(self, envelope: bytes, key: bytes, exchange: bytes) -> bytes:
         return envelope
 
 
-ENCRYPTED = Encrypted()
+ENCRYPTED = Cipher()
 PLAIN = Plain()
 
 

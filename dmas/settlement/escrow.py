@@ -10,7 +10,6 @@ from dmas.chain.watcher import Log
 from dmas.protocol.capability import Profile
 from dmas.protocol.errors import ConditionUnmet, MalformedMessage
 from dmas.protocol.ids import NO_CONDITION, hex_of, keccak
-from dmas.protocol.limits import SMALL_ENVELOPE_BYTES
 from dmas.protocol.messages import Payload
 from dmas.protocol.replies import Request
 from dmas.settlement.gas_money import GasMoney
@@ -191,4 +190,4 @@ class EscrowSeller(InEscrow, PaperSeller):
             super().save(whole.but(question="", answer=""))
 
 
-ESCROW = Settlement("escrow", EscrowBuyer, EscrowSeller, locked=True, inline_bytes=SMALL_ENVELOPE_BYTES)
+ESCROW = Settlement("escrow", EscrowBuyer, EscrowSeller, locked=True)

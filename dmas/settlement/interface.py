@@ -13,7 +13,7 @@ from dmas.protocol.crypto import ENCRYPTED, Cipher, derive_key
 from dmas.protocol.errors import GasTooDear, InputError, InsufficientFunds, NotCommitted, Reverted, Tampered
 from dmas.protocol.events import Stored
 from dmas.protocol.ids import NO_CONDITION, keccak
-from dmas.protocol.limits import Limits
+from dmas.protocol.limits import SMALL_ENVELOPE_BYTES, Limits
 from dmas.protocol.messages import Body, Commitment, Notice, Payload, Route
 from dmas.protocol.replies import Answer, Request
 from dmas.protocol.trace import current_scope
@@ -285,7 +285,7 @@ class Settlement:
     cipher: Cipher = ENCRYPTED
     locked: bool = False  # the terms start with the hash of a secret that may become public
     judged: bool = False  # a judge hears challenges of answers
-    inline_bytes: int = 0  # an envelope of up to this size travels in the notice
+    inline_bytes: int = SMALL_ENVELOPE_BYTES  # an envelope of up to this size travels in the notice
 
     def __repr__(self) -> str:
         return f"Settlement({self.name!r})"

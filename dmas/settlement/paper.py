@@ -19,7 +19,6 @@ from dmas.protocol.errors import (
     validating,
 )
 from dmas.protocol.ids import NO_CONDITION, hex_of
-from dmas.protocol.limits import SMALL_ENVELOPE_BYTES
 from dmas.protocol.messages import Commitment, Notice
 from dmas.protocol.replies import Request
 from dmas.settlement.interface import Buyer, Condition, Seller, Settlement
@@ -202,4 +201,4 @@ class PaperSeller(Seller):
             raise ConditionUnmet(f"the chain does not show the condition of exchange {hex_of(deal.id)} as fulfilled")
 
 
-PAPER = Settlement("paper", PaperBuyer, PaperSeller, inline_bytes=SMALL_ENVELOPE_BYTES)
+PAPER = Settlement("paper", PaperBuyer, PaperSeller)

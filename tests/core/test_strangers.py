@@ -13,7 +13,7 @@ from dmas.settlement.channel.vouchers import Voucher
 from dmas.settlement.records import Sale
 from dmas.testing import cheats
 from dmas.testing.wallet import Wallet
-from tests.core.helpers import joined, reverts
+from tests.core.helpers import joined, requested, reverts
 from tests.network.commands import call
 
 QUESTION, CENT, FIRST = "convert 5 miles to km", dmas.ETHER // 100, dmas.after(answers=1)
@@ -297,3 +297,20 @@ async def test_a_far_node_that_claims_to_be_for_development_opens_no_private_add
     world.chain.node.url = url  # nothing is sent there: the node is the embedded one
     async with await dmas.World.create(world.chain.node, deployment=world.deployment, transport="http") as mine:
         assert mine.transport.allow_private == nearby
+
+
+@pytest.mark.parametrize(("handler", "fee"), [(declines, 1_000), (junk, 0)])
+async def test_free_replies_cannot_drain_a_sellers_wallet(world, buyer, alice, handler, fee):
+    seller = await world.add_service("seller", handler, fee=fee, limits=dmas.Limits(unpaid_per_proxy=2))
+    world.chain.is_development = False  # so the seller's gas is money
+    for _ in range(2):
+        await buyer.ask(seller, "hi")
+    wallet, purchase = await seller.balance(), await requested(buyer, seller)
+    with pytest.raises(errors.Busy):
+        await seller.check_request(purchase.seal_request())
+    assert await seller.balance() == wallet
+    for _ in range(3):
+        await alice.ask(seller, "the world's own buyers are not counted", budget=fee)
+    world.chain.is_development = True
+    await world.chain.skip(601)
+    await buyer.ask(seller, "hi")

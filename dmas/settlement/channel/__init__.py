@@ -1,8 +1,7 @@
 """Commitments as signatures and fees as vouchers, against one deposit: no block on the critical path."""
 
-from dmas.protocol.limits import SMALL_ENVELOPE_BYTES
 from dmas.settlement.channel.buyer import ChannelBuyer
 from dmas.settlement.channel.seller import ChannelSeller
 from dmas.settlement.interface import Settlement
 
-CHANNEL = Settlement("channel", ChannelBuyer, ChannelSeller, locked=True, inline_bytes=SMALL_ENVELOPE_BYTES)
+CHANNEL = Settlement("channel", ChannelBuyer, ChannelSeller, locked=True)

@@ -1,10 +1,7 @@
 """`escrow` with the burden of proof on the seller: the buyer ends with an accepted answer or its fee."""
 
-from dmas.protocol.limits import SMALL_ENVELOPE_BYTES
 from dmas.settlement.interface import Settlement
 from dmas.settlement.warranty.buyer import WarrantyBuyer
 from dmas.settlement.warranty.seller import WarrantySeller
 
-WARRANTY = Settlement(
-    "warranty", WarrantyBuyer, WarrantySeller, locked=True, judged=True, inline_bytes=SMALL_ENVELOPE_BYTES
-)
+WARRANTY = Settlement("warranty", WarrantyBuyer, WarrantySeller, locked=True, judged=True)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from .timing import Row
 
 _NAMES = (
-    "workload, apart, blocks, embedded, throughput, channel, gateway, simulation, registry, memory, startup, study, "
-    "engines and market"
+    "workload, apart, blocks, solve, embedded, throughput, channel, gateway, simulation, registry, memory, startup, "
+    "study, engines, market and tournament"
 )
 
 bench = typer.Typer(help="Benchmarks, measured on this machine.", no_args_is_help=True, rich_markup_mode=None)

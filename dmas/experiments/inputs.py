@@ -6,6 +6,7 @@ A study's child process notes each as "KIND NAME" with a digest. A kept run is r
 import ast
 import functools
 import hashlib
+import json
 import os
 import re
 import site
@@ -18,11 +19,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from dmas.paths import DATA
 from dmas.protocol.errors import InputError
 
 _STANDARD = Path(os.__file__).parent
-_LIBRARIES = [_STANDARD, Path(__file__).parents[1], *site.getsitepackages(), site.getusersitepackages()]
-_NOT_THE_USERS = (*(f"{folder}{os.sep}" for folder in (*_LIBRARIES, "/proc", "/sys", "/etc", "/usr/share")), "<frozen")
+_LIBRARIES = [_STANDARD, *site.getsitepackages(), site.getusersitepackages(), "/proc", "/sys", "/etc", "/usr/share"]
+_WORKBENCH = [Path(__file__).parents[1], *(DATA / name for name in ("specialists", "agents.csv", "requests.csv"))]
+_NOT_THE_USERS = (*(f"{place}{os.sep}" for place in _LIBRARIES + _WORKBENCH), "<frozen")
 # Python also looks for its build's files, and for its library as a zip file.
 _NOT_THE_USERS += (f"{Path(sys.executable).resolve().parent}{os.sep}Modules", str(_STANDARD.with_name("python3")))
 _EVENTS = {"open": "file", "os.listdir": "folder", "os.scandir": "folder", "path": "path", "variable": "variable"}
@@ -74,6 +77,20 @@ def noted() -> dict[str, str]:
     return {key: _seen[key] for key, path in paths.items() if _written.isdisjoint([path, *path.parents])}
 
 
+def watch_kernel(shell: Any) -> None:
+    """Have a sweep's kernel write its inputs to `inputs.json` beside the run's folder, after each cell.
+
+    What is in that folder is left out: the sweep put it there, and the run's key covers it.
+    """
+
+    def report(result: object) -> None:
+        outside = {k: was for k, was in noted().items() if k.startswith("variable") or Path(k.split(" ", 1)[1]).anchor}
+        Path(_HOME).with_name("inputs.json").write_text(json.dumps(outside))
+
+    listen()
+    shell.events.register("post_run_cell", report)
+
+
 def users_modules() -> dict[str, ModuleType]:
     """Those that this process has imported, by their files."""
     files = {str(getattr(module, "__dict__", {}).get("__file__")): module for module in list(sys.modules.values())}
@@ -121,8 +138,9 @@ def _note(event: str, arguments: tuple[Any, ...]) -> None:
         _written.update([] if path.is_dir() else [path])
     elif event == "open" or not str(caller.f_globals.get("__name__")).startswith(("importlib", "linecache")):
         name = source_from_cache(str(path)) if path.suffix == ".pyc" else str(path)
-        key = f"{_EVENTS[event]} {name.removeprefix(_HOME)}"
-        if not name.startswith(_NOT_THE_USERS) and not (name.endswith(".py") and key in _seen):  # imported only once
+        key = f"{_EVENTS[event]} {'.' if path == Path(_HOME) else name.removeprefix(_HOME)}"
+        imported = name.endswith(".py") and key in _seen  # a module is read only once
+        if not (name + os.sep).startswith(_NOT_THE_USERS) and path.name != "__pycache__" and not imported:
             _seen[key] = digest(f"{_EVENTS[event]} {name}")
 
 

@@ -53,7 +53,7 @@ class _Notebook:
 
     @cached_property
     def is_workload(self) -> bool:
-        return not self.declared or bool(re.search(r"\brun_workload\b|\bParameters\.among\b", self.code))
+        return not self.settings or bool(re.search(r"\brun_workload\b|\bParameters\.among\b", self.code))
 
     def model_of(self, named: list[str]) -> type[Checked]:
         """Checks the names that a scenario sets. Gives the model of those that are the notebook's own."""
@@ -125,7 +125,8 @@ def read_scenario(path: str | Path) -> Scenario:
             code = "\n".join([*map(ast.unparse, notebook.settings), notebook.code])
             for run, own in runs:
                 files = others | (behind(run.strategy, run.selector, run.world_file) if run else {})
-                jobs.append(Job(run, own.model_dump(), notebook.text, code, files, written.timeout))
+                watched = bool(written.notebook or files)
+                jobs.append(Job(run, own.model_dump(), notebook.text, code, files, written.timeout, watched))
     except InputError as error:
         not_found = type(error) is InputError and isinstance(error.__cause__, ModuleNotFoundError)
         elsewhere = not_found and file.parent != Path.cwd()

@@ -25,6 +25,7 @@ from dmas.protocol.errors import DamagedFile
 # Rough seconds, for a dry run's estimate. No result depends on them.
 _START_SECONDS = 5
 _EXCHANGE_SECONDS = {"none": 0.002, "paper": 0.035, "escrow": 0.04, "channel": 0.03}
+_WATCH = "__import__('dmas.experiments.inputs').experiments.inputs.watch_kernel(get_ipython())"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class Job:
     code: str  # of its cells, since its prose and outputs change no result
     files: dict[str, bytes]  # by path in the run's folder
     timeout: int
+    watched: bool  # it runs code of the user's, so its inputs are noted; noting them takes time from a measured run
 
     @property
     def values(self) -> dict[str, Any]:
@@ -88,16 +90,18 @@ def execute(job: Job) -> Outcome:
 
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # it reports unused parameters
     with tempfile.TemporaryDirectory(prefix="dmas-run-", ignore_cleanup_errors=True) as scratch:
-        notebook, folder, rows, error = Path(scratch, "run.ipynb"), Path(scratch, "run"), [], ""
+        notebook, folder, rows, read, error = Path(scratch, "run.ipynb"), Path(scratch, "run"), [], {}, ""
         folder.mkdir()
         for file, content in {notebook: job.notebook.encode(), **{folder / n: c for n, c in job.files.items()}}.items():
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
         options = {"kernel_name": "python3", "progress_bar": False, "start_timeout": 180, "cwd": folder}
         options["extra_arguments"] = ["--IPKernelApp.log_level=CRITICAL"]  # or each kernel writes over the progress bar
+        options["extra_arguments"] += [f"--IPKernelApp.exec_lines={_WATCH}"] * job.watched
         try:
             papermill.execute_notebook(notebook, notebook, job.values | {"out": "rows"}, **options)
             rows = _written(job, folder / "rows")
+            read = json.loads(Path(scratch, "inputs.json").read_bytes()) if job.watched else {}
         except papermill.PapermillExecutionError as failure:
             error = f"{failure.ename}: {failure.evalue}"[:500]
             error += "; list any file of yours that the run needs under `files`" * ("NotFoundError" in error)
@@ -106,7 +110,7 @@ def execute(job: Job) -> Outcome:
         except (ValueError, csv.Error, DamagedFile) as damage:
             error = f"the notebook's rows cannot be read: {damage}"
         how = "Measured" if job.clock == "real" else "Simulated in virtual time" if job.parameters else "By a notebook"
-        return Outcome(rows, error, notebook=notebook.read_text(encoding="utf-8"), how=how)
+        return Outcome(rows, error, notebook=notebook.read_text(encoding="utf-8"), inputs=read, how=how)
 
 
 def seconds_for(job: Job) -> float:

@@ -159,16 +159,27 @@ def own_notebook(folder, scenario, more=""):
     return read_scenario(file)
 
 
-def test_a_scenario_sets_the_parameters_of_the_users_own_notebook_and_its_cells_stay_as_written(tmp_path, command):
+def test_the_users_own_notebook_gets_the_parameters_and_is_run_again_if_what_it_read_changes(
+    tmp_path, monkeypatch, command
+):
     scenario = own_notebook(tmp_path, "repeats: 2\nparameters: {strategy: 007, loud: yes}\ngrid: {size: [0.5]}")
     assert [job.values["seed"] for job in scenario.jobs] == [5, 6]
-    own_notebook(tmp_path, "parameters: {strategy: 007, loud: yes}\ngrid: {size: [0.5]}")
-    assert command("sweep", tmp_path / "own.yml", "--out", tmp_path / "out").exit_code == 0
-    assert (tmp_path / "out/rows.csv").read_text().splitlines() == [
+    (prices := tmp_path / "prices.txt").write_text("1")
+    monkeypatch.setenv("MY_RATE", "2")
+    reads = f"\nimport os\nos.listdir('.'), open({str(prices)!r}).read(), os.getenv('MY_RATE')"
+    scenario = own_notebook(tmp_path, "parameters: {strategy: 007, loud: yes}\ngrid: {size: [0.5]}", reads)
+    assert command("sweep", tmp_path / "own.yml", "--out", out := tmp_path / "out").exit_code == 0
+    assert (out / "rows.csv").read_text().splitlines() == [  # its cells stay as it wrote them
         "strategy,loud,size,seed,y,said,id,wei",
         "007,True,0.5,5,2.5,007 True,007,",
         "007,True,0.5,5,-1.10,,12e3,1000000000000000001",
     ]
+    assert not Folder(scenario, out).missing
+    prices.write_text("3")
+    assert Folder(scenario, out).missing
+    prices.write_text("1")
+    monkeypatch.setenv("MY_RATE", "4")
+    assert Folder(scenario, out).missing
 
 
 def test_a_value_that_is_derived_in_the_parameters_cell_is_refused(tmp_path):

@@ -57,7 +57,7 @@ async def calculate(assumed: Assumed) -> Capacity:
         start = len(world.events)
         services = list((await add_agents(world)).values())
         registering = _gas(world.events[start:]) / len(services)
-        logs = await world.chain.watcher.logs(0, world.chain.watcher.height, address=[world.contracts.registry.address])
+        logs = await world.chain.rpc.logs(0, world.chain.watcher.height, {"address": world.deployment.registry})
         logged = sum(len(bytes_of(log["data"])) for log in logs) / len(services)
 
         proxy = await world.add_proxy("buyer")

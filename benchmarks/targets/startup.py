@@ -10,7 +10,8 @@ from dmas.protocol.errors import DmasError
 from .figure import Figure, Samples, Scale
 
 _ASK = ("-m", "dmas", "ask", "What is 5 miles in kilometres?")
-_BARE = ("-c", "import time, web3; from dmas.chain.nodes.evm import Evm; Evm(time.time)")
+_START = "async def start(): EmbeddedNode(Clock())\nasyncio.run(start())"
+_BARE = ("-c", f"import asyncio, web3; from dmas.chain.nodes.embedded import Clock, EmbeddedNode\n{_START}")
 _HEAVY = re.compile(r"\| +(?:web3|eth)(?:\.|$)", re.MULTILINE)  # a line of `-X importtime`
 
 

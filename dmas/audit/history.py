@@ -96,9 +96,8 @@ async def event_in(
 
 async def events_about(contract: Contract, subject: bytes, first: int, last: int | None = None) -> list[Log]:
     """The contract's confirmed events whose first indexed argument is `subject`."""
-    watcher = contract.chain.watcher
-    last = watcher.height if last is None else last
-    return _decoded(contract, await watcher.logs(first, last, **_about(contract, subject)))
+    last = contract.chain.watcher.height if last is None else last
+    return _decoded(contract, await contract.chain.rpc.logs(first, last, _about(contract, subject)))
 
 
 async def _name(registry: Contract, identity: str) -> str:
@@ -129,5 +128,4 @@ def _about(contract: Contract, subject: bytes) -> Json:
 
 def _decoded(contract: Contract, logs: list[Json]) -> list[Log]:
     ours = (raw for raw in logs if raw["address"].lower() == contract.address.lower())
-    known = (raw for raw in ours if raw["topics"] and raw["topics"][0] in contract.artifact.events)
-    return [Log.decode(contract.address, contract.artifact, raw) for raw in known]
+    return [Log.decode(contract.address, contract.artifact, raw) for raw in ours]

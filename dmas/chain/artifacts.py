@@ -11,7 +11,7 @@ from pydantic import Field
 
 from dmas.paths import read_file, write_file
 from dmas.protocol.errors import DamagedFile, InputError, Reverted
-from dmas.protocol.ids import bytes_of, checksum, hex_of, keccak
+from dmas.protocol.ids import checksum, hex_of, keccak
 from dmas.protocol.model import Hex, Model
 
 COMPILED = Path(__file__).with_name("compiled.json")
@@ -30,28 +30,26 @@ class Entry:
         self.name: str = abi.get("name", "constructor")
         self.inputs: list[Any] = abi["inputs"]
         self.outputs: list[Any] = abi.get("outputs", [])
+        self.indexed = [field for field in self.inputs if field.get("indexed")]  # an event has these in its topics
+        self.unindexed = [field for field in self.inputs if not field.get("indexed")]
         self.topic = keccak(abi_to_signature(abi).encode()) if "name" in abi else b""
         self._types = [collapse_if_tuple(field) for field in self.inputs]
 
     def encode(self, args: tuple[Any, ...]) -> bytes:
-        """A call's data."""
+        """A call's data. Arguments that are contracts stand for their addresses."""
         try:
-            return self.topic[:4] + eth_abi.encode(self._types, args)
+            return self.topic[:4] + eth_abi.encode(self._types, [getattr(arg, "address", arg) for arg in args])
         except (EncodingError, TypeError, ValueError) as error:
             raise InputError(f"{self.name} takes ({', '.join(self._types)}): {error}") from None
 
-    def decode_log(self, topics: list[str], data: bytes) -> dict[str, Any]:
-        """An event's arguments, by name."""
-        indexed = _decode([field for field in self.inputs if field["indexed"]], b"".join(map(bytes_of, topics[1:])))
-        return dict(indexed + _decode([field for field in self.inputs if not field["indexed"]], data))
-
     def decode_result(self, data: bytes) -> Any:
         """What a function returned: one value, or a tuple of several. A struct is a dict."""
-        values = [value for _, value in _decode(self.outputs, data)]
+        values = [value for _, value in decode_fields(self.outputs, data)]
         return values[0] if len(values) == 1 else tuple(values)
 
 
-def _decode(fields: list[Any], data: bytes) -> list[tuple[str, Any]]:
+def decode_fields(fields: list[Any], data: bytes) -> list[tuple[str, Any]]:
+    """Each field's name and value."""
     values = eth_abi.decode([collapse_if_tuple(field) for field in fields], data)
     return [(field["name"], _readable(field, value)) for field, value in zip(fields, values, strict=True)]
 
@@ -96,7 +94,7 @@ class Artifact(Model):
         for entry in (Entry(item) for abi in abis for item in abi if item["type"] == "error"):
             if entry.topic[:4] == data[:4]:
                 try:
-                    values = dict(_decode(entry.inputs, data[4:]))
+                    values = dict(decode_fields(entry.inputs, data[4:]))
                 except (DecodingError, ValueError, OverflowError):
                     break
                 shown = ", ".join(f"{key}={hex_of(v) if isinstance(v, bytes) else v}" for key, v in values.items())

@@ -10,9 +10,8 @@ from eth_account.signers.local import LocalAccount
 from web3 import AsyncWeb3
 
 from dmas.chain.artifacts import Artifact, Entry
-from dmas.chain.gas import Gas
 from dmas.chain.nodes.rpc import Json, Node, Refused, Rpc
-from dmas.chain.sender import Sender
+from dmas.chain.sender import Gas, Sender
 from dmas.chain.watcher import Watcher
 from dmas.clock import Clock, Tasks
 from dmas.protocol.crypto import new_secret
@@ -29,25 +28,17 @@ _CONFIRMATIONS = 3  # reorganisations of one or two blocks are the common ones
 class Chain:
     """A node, with the one sender and the one watcher that everyone in a world shares."""
 
-    def __init__(
-        self,
-        rpc: Rpc,
-        chain_id: int,
-        clock: Clock,
-        trace: Trace,
-        confirmations: int,
-        max_gas_price: int = MAX_GAS_PRICE,
-    ) -> None:
+    def __init__(self, rpc: Rpc, chain_id: int, clock: Clock, trace: Trace, confirmations: int, cap: int) -> None:
         self.rpc, self.id, self.clock, self.trace = rpc, chain_id, clock, trace
         self.node = rpc.node
         self.is_development = chain_id == DEVELOPMENT_CHAIN_ID
         self.watcher = Watcher(rpc, clock, confirmations, self.is_development)
-        self.gas = Gas(rpc, self.watcher, max_gas_price)
+        self.gas = Gas(rpc, self.watcher, cap)
         self.sender = Sender(rpc, self.watcher, self.gas, chain_id, patience=3 if self.is_development else 30)
         self.parties: dict[str, Party] = {}  # names for the accounts that send from here
         self.seed: int | None = None  # of every key that is made here, if the world has one
         self._keys_made: Counter[str] = Counter()
-        self._tasks = Tasks()
+        self.tasks = Tasks()  # the transactions that wait for their receipts
 
     @classmethod
     async def connect(
@@ -85,7 +76,7 @@ class Chain:
 
     async def close(self) -> None:
         """Let go of the node, and stop it if it was started here."""
-        await self._tasks.finish()
+        await self.tasks.finish()
         await self.watcher.close()
         await self.node.close()
 
@@ -137,38 +128,9 @@ class Chain:
         """Deploy a contract. Arguments that are contracts stand for their addresses."""
         if not artifact.bytecode:
             raise InputError(f"{artifact.name} is abstract or an interface, so it cannot be deployed")
-        data = artifact.bytecode + artifact.functions["constructor"].encode(_addresses(args))
-        receipt, _ = await self.transact(account, _Call(artifact, "deploy", None, data))
+        data = artifact.bytecode + artifact.functions["constructor"].encode(args)
+        receipt, _ = await Contract(self, artifact, "").transact(account, "deploy", data)
         return Contract(self, artifact, checksum(receipt["contractAddress"]))
-
-    async def transact(self, account: LocalAccount, call: "_Call") -> tuple[Json, Transaction]:
-        """Send a transaction and wait until it is confirmed. Cancelling the wait does not take it back."""
-        with on_chain():
-            return await self._tasks.shielded(self._transact(account, call))
-
-    async def _transact(self, account: LocalAccount, call: "_Call") -> tuple[Json, Transaction]:
-        started = self.clock.now()
-        actor = self.parties.get(account.address) or Party(make_did(self.id, account.address), account.address[:10])
-        try:
-            # Against the pending block: on an idle node the latest is old, and a window may have passed since.
-            gas = (
-                call.gas
-                or int(await call.simulate(self.rpc, "eth_estimateGas", account, "pending"), 16) * 6 // 5 + 25_000
-            )
-            receipt = await self.sender.send(account, call.to, call.data, call.value, gas, call.urgent)
-        except InsufficientFunds as error:
-            held = f"{account.address} holds {await self.balance(account.address):,} wei"
-            raise InsufficientFunds(f"{actor.name} cannot pay for {call.action}: {held}, and {error}") from None
-        except GasTooDear as error:
-            raise GasTooDear(f"{actor.name} did not send {call.action}: {error}") from None
-        scope = current_scope()
-        exchange = scope.exchange if scope and call.in_exchange else None
-        event = self.record(receipt, actor, call.action, started, exchange, call.value)
-        if not event.succeeded:
-            await call.simulate(self.rpc, "eth_call", account)  # a receipt holds no reason, so ask again
-            self.gas.forget_rules()
-            raise call.artifact.explain(call.action, b"")
-        return receipt, event
 
     async def receipt(self, transaction: str) -> Json | None:
         """The receipt of anyone's transaction."""
@@ -220,31 +182,6 @@ async def _node(chain: str, block_time: float | None, clock: Clock) -> Node:
     return HttpNode(chain)
 
 
-@dataclass(frozen=True)
-class _Call:
-    artifact: Artifact
-    function: str
-    to: str | None
-    data: bytes
-    value: int = 0
-    gas: int | None = None
-    in_exchange: bool = False
-    urgent: bool = False
-
-    @property
-    def action(self) -> str:
-        return f"{self.artifact.name}.{self.function}"
-
-    async def simulate(self, rpc: Rpc, method: str, account: LocalAccount | None, block: str = "latest") -> str:
-        call = {"to": self.to, "from": account and account.address, "data": hex_of(self.data), "value": hex(self.value)}
-        try:
-            return await rpc(method, {key: value for key, value in call.items() if value}, block)
-        except Refused as refusal:
-            if refusal.revert is None:
-                raise
-            raise self.artifact.explain(self.action, refusal.revert) from None
-
-
 @dataclass(frozen=True, repr=False)
 class Contract:
     """A deployed contract. A revert raises `Reverted`, with the Solidity error's name and values."""
@@ -259,10 +196,9 @@ class Contract:
     async def read(self, function: str, *args: Any) -> Any:
         """Call a function without a transaction, at the confirmed block."""
         entry, watcher = self._entry(function), self.chain.watcher
-        call = _Call(self.artifact, function, self.address, entry.encode(_addresses(args)))
         block = "latest" if watcher.confirmations == 1 else hex(watcher.height)
         with on_chain():
-            result = await call.simulate(self.chain.rpc, "eth_call", None, block)
+            result = await self._simulate("eth_call", function, {"data": hex_of(entry.encode(args))}, block)
         try:
             return entry.decode_result(bytes_of(result))
         except DecodingError:
@@ -281,16 +217,53 @@ class Contract:
         """Call a function in a transaction. Without `gas` it is tried first, so that a revert costs nothing.
 
         `urgent` is for what must meet a deadline: it pays the going price, even above `max_gas_price`.
+        Cancelling the wait does not take the transaction back.
         """
-        data, value = self._entry(function).encode(_addresses(args)), require_wei("the value", value)
-        call = _Call(self.artifact, function, self.address, data, value, gas, in_exchange, urgent)
-        return (await self.chain.transact(account, call))[1]
+        data, value = self._entry(function).encode(args), require_wei("the value", value)
+        exchange = scope.exchange if in_exchange and (scope := current_scope()) else None
+        sending = self.transact(account, function, data, value, gas, exchange, urgent)
+        with on_chain():
+            return (await self.chain.tasks.shielded(sending))[1]
+
+    async def transact(
+        self,
+        account: LocalAccount,
+        function: str,
+        data: bytes,
+        value: int = 0,
+        gas: int | None = None,
+        exchange: str | None = None,
+        urgent: bool = False,
+    ) -> tuple[Json, Transaction]:
+        """Send `data` and record its confirmed receipt. A contract that has no address yet is deployed."""
+        chain, action, started = self.chain, f"{self.artifact.name}.{function}", self.chain.clock.now()
+        actor = chain.parties.get(account.address) or Party(make_did(chain.id, account.address), account.address[:10])
+        call = {"from": account.address, "data": hex_of(data), "value": hex(value)}
+        try:
+            # Against the pending block: on an idle node the latest is old, and a window may have passed since.
+            gas = gas or int(await self._simulate("eth_estimateGas", function, call, "pending"), 16) * 6 // 5 + 25_000
+            receipt = await chain.sender.send(account, self.address, data, value, gas, urgent)
+        except InsufficientFunds as error:
+            held = f"{account.address} holds {await chain.balance(account.address):,} wei"
+            raise InsufficientFunds(f"{actor.name} cannot pay for {action}: {held}, and {error}") from None
+        except GasTooDear as error:
+            raise GasTooDear(f"{actor.name} did not send {action}: {error}") from None
+        event = chain.record(receipt, actor, action, started, exchange, value)
+        if not event.succeeded:
+            await self._simulate("eth_call", function, call, "latest")  # a receipt holds no reason, so ask again
+            chain.gas.factor = None  # it ran out of gas, so the chain may have changed its rules
+            raise self.artifact.explain(action, b"")
+        return receipt, event
+
+    async def _simulate(self, method: str, function: str, call: Json, block: str) -> str:
+        try:
+            return await self.chain.rpc(method, call | {"to": self.address} if self.address else call, block)
+        except Refused as refusal:
+            if refusal.revert is None:
+                raise
+            raise self.artifact.explain(f"{self.artifact.name}.{function}", refusal.revert) from None
 
     def _entry(self, function: str) -> Entry:
         if function not in self.artifact.functions:
             raise InputError(f"{self.artifact.name} has no function {function!r}")
         return self.artifact.functions[function]
-
-
-def _addresses(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(getattr(arg, "address", arg) for arg in args)

@@ -7,13 +7,14 @@ from pathlib import Path
 from statistics import median
 from typing import Literal, Self
 
+from cachetools import FIFOCache
 from eth_account.signers.local import LocalAccount
 from pydantic import Field
 
 from dmas.chain.artifacts import built_in
 from dmas.chain.connection import Chain, Contract
 from dmas.chain.directory import Directory
-from dmas.chain.indexes import ChannelIndex, ExchangeIndex, RatingIndex
+from dmas.chain.indexes import ChannelIndex, RatingIndex
 from dmas.chain.watcher import Index, Log
 from dmas.paths import read_file, write_file
 from dmas.protocol.errors import DamagedFile, InputError, Reverted, UnsupportedSettlement
@@ -21,6 +22,7 @@ from dmas.protocol.ids import bytes_of
 from dmas.protocol.model import Address, Count, Model
 
 DEFAULT_WINDOW = 600  # seconds, for the escrow window and the channel notice period
+_RECENT_EVENTS = 200_000  # at least 50,000 exchanges
 _SAMPLE_BLOCKS = 6  # from which a chain's block time is read
 
 CONTRACT_NAMES = {
@@ -148,6 +150,24 @@ async def _warranty_if_it_fits(
     except Reverted as error:
         logging.getLogger("dmas").warning("This deployment has no warranty and no stakes: %s", error)
         return None
+
+
+class ExchangeIndex:
+    """The recent events of the ledger and the built-in conditions, by exchange."""
+
+    def __init__(self) -> None:
+        self._logs: FIFOCache[tuple[str, str, bytes], Log] = FIFOCache(_RECENT_EVENTS)
+
+    def apply(self, log: Log) -> None:
+        if "id" in log.args:
+            self._logs[log.address, log.name, log["id"]] = log
+
+    def clear(self) -> None:
+        self._logs.clear()
+
+    def get(self, contract: str, event: str, exchange: bytes) -> Log | None:
+        """The event, if the watcher has seen it."""
+        return self._logs.get((contract, event, exchange))
 
 
 class Contracts:

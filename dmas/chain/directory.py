@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from dmas.chain.connection import Chain
 from dmas.chain.watcher import Log
@@ -21,7 +22,7 @@ class Record:
 
     rank: int = 0  # how many registered before it
     schema: bytes = b""
-    stored: Log | None = None  # the latest AgentChanged
+    stored: dict[str, Any] = field(default_factory=dict)  # the arguments of the latest AgentChanged
     keys: set[bytes] = field(default_factory=set)  # every key that it has registered
     stake: int = 0
     profile: Profile | None = None  # parsed on first use
@@ -43,7 +44,7 @@ class Directory:
         if log.name == "DIDAttributeChanged" and log["name"] == _CAPABILITY and log["validTo"]:
             record.schema = log["value"]
         elif log.name == "AgentChanged":
-            record.stored, record.profile, self._services = log, None, None
+            record.stored, record.profile, self._services = log.args, None, None
             record.keys.add(log["key"])
         elif log.name == "StakeChanged":
             record.stake, record.profile, self._services = 0 if log["leavesAt"] else log["amount"], None, None
@@ -131,21 +132,16 @@ class Directory:
         return [p for p in self.services() if p.name == name] or [p for p in self.everyone() if p.name == name]
 
     def _parsed(self, address: str) -> Profile:
-        stored, record = self._stored(address), self.records[address]
+        if (record := self.records.get(address)) is None or not record.stored:
+            raise UnknownAgent(f"{make_did(self._chain.id, address)} is not in the registry")
         if record.profile is None:
             what = f"the capability schema of {make_did(self._chain.id, address)}"
-            if keccak(record.schema) != stored["capabilityHash"]:
+            if keccak(record.schema) != record.stored["capabilityHash"]:
                 raise Tampered(f"{what} is not the one whose hash the registry stores")
             record.profile = self._profile(address, Capability.decode(record.schema, what))
         return record.profile
 
     def _profile(self, address: str, capability: Capability) -> Profile:
-        stored, did = self._stored(address), make_did(self._chain.id, address)
-        record, keys = self.records[address], (stored["controller"], stored["key"])
-        revoked = stored["status"] == _REVOKED
+        record, did = self.records[address], make_did(self._chain.id, address)
+        keys, revoked = (record.stored["controller"], record.stored["key"]), record.stored["status"] == _REVOKED
         return Profile(did, address, *keys, capability, capability.name, revoked, record.stake, record.rank)
-
-    def _stored(self, address: str) -> Log:
-        if (record := self.records.get(address)) is None or record.stored is None:
-            raise UnknownAgent(f"{make_did(self._chain.id, address)} is not in the registry")
-        return record.stored

@@ -1,36 +1,15 @@
-"""What agents need to know of the contracts' state, kept from their events so that nobody has to ask."""
+"""Channels and ratings, kept from their contracts' events so that nobody has to ask."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from cachetools import FIFOCache
-
 from dmas.chain.nodes.rpc import Rpc
 from dmas.chain.watcher import Log
 from dmas.protocol.errors import ChainError
 
-_RECENT_EVENTS = 200_000  # at least 50,000 exchanges
 _BLOCKS_AT_ONCE = 50
-
-
-class ExchangeIndex:
-    """The recent events of the ledger and the built-in conditions, by exchange."""
-
-    def __init__(self) -> None:
-        self._logs: FIFOCache[tuple[str, str, bytes], Log] = FIFOCache(_RECENT_EVENTS)
-
-    def apply(self, log: Log) -> None:
-        if "id" in log.args:
-            self._logs[log.address, log.name, log["id"]] = log
-
-    def clear(self) -> None:
-        self._logs.clear()
-
-    def get(self, contract: str, event: str, exchange: bytes) -> Log | None:
-        """The event, if the watcher has seen it."""
-        return self._logs.get((contract, event, exchange))
 
 
 @dataclass
@@ -88,11 +67,8 @@ class ChannelIndex:
                 channel.deposit = log["deposit"]
             case "Redeemed":
                 earlier = channel.secrets if log["sequence"] == channel.sequence else set()
-                channel.sequence, channel.paid, channel.secrets = (
-                    log["sequence"],
-                    log["paid"],
-                    {*earlier, log["secret"]},
-                )
+                channel.sequence, channel.paid = log["sequence"], log["paid"]
+                channel.secrets = {*earlier, log["secret"]}
             case "NoticeGiven":
                 channel.closes_at = log["closesAt"]
             case "Closed":

@@ -3,7 +3,6 @@
 import json
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from eth_account import Account
 from eth_account.hdaccount import key_from_seed, seed_from_mnemonic
@@ -71,18 +70,12 @@ def read_key(path: Path, password: str) -> bytes:
         key = bytes(Account.decrypt(from_json(text), password))
     except Exception as error:  # the library checks nothing, so damage shows as any error at all
         if "MAC mismatch" in str(error):
-            raise InputError(f"the password does not open {path}{_why_not(from_json(text), password)}") from None
+            advice = "commands read it from DMAS_PASSWORD, which must be unset for a key that was saved with none"
+            raise InputError(f"the password does not open {path}, or the file is damaged; {advice}") from None
         raise DamagedFile(f"{path} is not a keystore file") from None
     if len(key) != 32:
         raise DamagedFile(f"{path} does not hold a 32-byte key")
     return key
-
-
-def _why_not(keystore: Any, password: str) -> str:
-    if password and keystore.get("crypto", {}).get("kdfparams", {}).get("c") == 1:  # as `_save` leaves it
-        return ", which was saved with none; unset DMAS_PASSWORD, or use another state folder"
-    given = "" if password else "none was given, and "
-    return f", or the file is damaged; {given}commands read the password from DMAS_PASSWORD"
 
 
 def _require_password(password: str, development: bool) -> None:

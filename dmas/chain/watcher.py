@@ -2,17 +2,15 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Container, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import tenacity
 
-from dmas.chain.artifacts import Artifact
-from dmas.chain.logs import Cursor, read_logs
-from dmas.chain.nodes.rpc import Json, Refused, Rpc
+from dmas.chain.artifacts import Artifact, decode_fields
+from dmas.chain.nodes.rpc import Json, Place, Refused, Rpc, place_of
 from dmas.clock import Clock, Tasks
 from dmas.protocol.errors import ChainError
 from dmas.protocol.ids import bytes_of
@@ -20,6 +18,8 @@ from dmas.protocol.trace import on_chain
 
 _IDLE_SECONDS = 1.0
 _STALL_SECONDS = 0.1  # with no new block, while a transaction waits
+_AUTOMINE_SECONDS = 5  # how long a node is believed that says that it does not mine at once
+_DOUBT_SECONDS = 15  # how long a node may leave a block's events out of its replies
 _AWAY_SECONDS = 5  # a block that is found after so long without a look may be old
 _BEHIND_SECONDS = 1.5  # for a node to show what it has already said that it has
 
@@ -53,7 +53,8 @@ class Log:
     def decode(cls, address: str, artifact: Artifact, raw: Json) -> "Log":
         """Read a log as the node sent it."""
         event = artifact.events[raw["topics"][0]]
-        args = event.decode_log(raw["topics"], bytes_of(raw["data"]))
+        args = dict(decode_fields(event.indexed, b"".join(map(bytes_of, raw["topics"][1:]))))
+        args.update(decode_fields(event.unindexed, bytes_of(raw["data"])))
         return cls(address, event.name, args, int(raw["blockNumber"], 16), raw["transactionHash"])
 
 
@@ -74,21 +75,21 @@ class Watcher:
         self.height = -1  # the last confirmed block that was read
         self.latest: Json = {}
         self.on_reorganisation: Callable[[], None] = lambda: None
-        self.on_stall: Callable[[], Awaitable[None]] | None = None
+        self.wake = asyncio.Event()  # set it to have the node asked now
         self._hash = ""
         self._ahead = 0.0  # chain time less clock time
-        self._read_at = self._moved_at = clock.now()
+        self._read_at = self._moved_at = self._no_automine_until = clock.now()
         self._first_block = 0
-        self._cursor = Cursor(0)
+        self._place: Place = (0,)  # up to here, no event is missing from the indexes
+        self._doubted, self._doubt_until = 0, 0.0  # a block, and when a reading that finds nothing new will settle it
         self._rebuild = False
-        self._wanted = False  # somebody waits for the next read, so it asks for the events in doubt as well
+        self._wanted = False  # of the next read
         self._contracts: dict[str, tuple[str, Artifact, Index]] = {}
         self._expected: dict[str, asyncio.Future[Json]] = {}
         self._next_read: asyncio.Task[None] | None = None
         self._reading = asyncio.Lock()
-        self._wake = asyncio.Event()
         self._tasks = Tasks()
-        rpc.node.on_block = partial(_both, rpc.node.on_block, self._wake.set)  # two worlds may share one node
+        rpc.node.listeners.append(self.wake.set)
 
     async def start(self) -> None:
         """Read the head, and follow it from now on."""
@@ -120,16 +121,17 @@ class Watcher:
         self._expected[transaction] = receipt
         receipt.add_done_callback(lambda _: self._expected.pop(transaction, None))
 
-    def hurry(self) -> None:
-        """Look now: a transaction was just sent."""
-        if not self._rpc.node.reliable:
-            self._wake.set()
+    async def sync(self, max_age: float = 0, *, wanted: bool = True) -> None:
+        """Catch up with the chain, unless that was done in the last `max_age` seconds. Callers share one read.
 
-    async def sync(self, max_age: float = 0) -> None:
-        """Catch up with the chain, unless that was done in the last `max_age` seconds. Callers share one read."""
+        A read that is `wanted` also asks again for the events of recent blocks, which the node may have left out.
+        """
         if self._clock.now() - self._read_at >= max_age:
-            self._wanted = True
-            await self._catch_up()
+            self._wanted |= wanted
+            read = self._next_read = self._next_read or self._tasks.start(self._read_in_turn(), detached=True)
+            with on_chain():
+                await asyncio.wait([read])
+            read.result()
 
     async def look_for(self, seen: Callable[[], object]) -> None:
         """Catch up unless `seen()` is true already. One reply is not enough to show that an event is not there."""
@@ -139,24 +141,29 @@ class Watcher:
         if not seen() and self.height != height and not self._rpc.node.reliable:
             await self.sync()
 
-    async def _catch_up(self) -> None:
-        read = self._next_read = self._next_read or self._tasks.start(self._read_in_turn(), detached=True)
-        with on_chain():
-            await asyncio.wait([read])
-        read.result()
-
     async def _follow(self) -> None:
         while True:
             pause = self._poll_seconds if self._expected else _IDLE_SECONDS
             with suppress(TimeoutError):
                 async with asyncio.timeout(None if self._rpc.node.reliable else pause):
-                    await self._wake.wait()
-            self._wake.clear()
+                    await self.wake.wait()
+            self.wake.clear()
             with suppress(ChainError):  # whoever needs the node meets the error in a call of their own
-                await self._catch_up()
-                if self.on_stall and self._expected and self._clock.now() - self._moved_at >= _STALL_SECONDS:
-                    await self.on_stall()
-                    self._moved_at = self._clock.now()
+                await self.sync(wanted=False)
+                if self._expected and self._is_development and not self._rpc.node.reliable:
+                    await self._free_stranded()
+
+    async def _free_stranded(self) -> None:
+        """When anvil mines at once, a transaction that arrives during a block can be left waiting for the next one."""
+        if (now := self._clock.now()) < max(self._moved_at + _STALL_SECONDS, self._no_automine_until):
+            return
+        with suppress(Refused):  # it is not anvil
+            if await self._rpc("anvil_getAutomine") is True:
+                if int((await self._rpc("txpool_status"))["pending"], 16):
+                    await self._rpc("evm_mine")
+                self._moved_at = self._clock.now()
+                return
+        self._no_automine_until = now + _AUTOMINE_SECONDS
 
     async def _read_in_turn(self) -> None:
         async with self._reading:
@@ -165,11 +172,8 @@ class Watcher:
             await self._read(wanted)
             self._read_at = started
 
-    async def _latest(self) -> Json:
-        """The node's head, or ours if the node's is stale."""
-        latest = await self._block("latest")
-        if self._rpc.node.reliable or int(latest["number"], 16) >= int(self.latest.get("number", "0x0"), 16):
-            return latest
+    async def _unless_stale(self, latest: Json) -> Json:
+        """For a head that is lower than ours: ours if the node is only behind, and its own if the chain went back."""
         try:
             stale = (await _patiently(self._block)(self.latest["number"]))["hash"] == self.latest["hash"]
         except _Behind:  # only a development chain is ever rolled back; elsewhere, a rival block will show up
@@ -178,8 +182,11 @@ class Watcher:
 
     @_patiently
     async def _read(self, wanted: bool) -> None:
-        latest, now = await self._latest(), self._clock.now()
-        in_doubt = self._contracts and self._cursor.block <= self.height and (wanted or self._cursor.is_due(now))
+        latest = await self._block("latest")
+        if int(latest["number"], 16) < int(self.latest.get("number", "0x0"), 16) and not self._rpc.node.reliable:
+            latest = await self._unless_stale(latest)
+        now = self._clock.now()
+        in_doubt = self._contracts and self._place[0] <= self.height and (wanted or now >= self._doubt_until)
         if latest["hash"] != self.latest.get("hash"):
             await self._set_time(latest)
         elif not (self._rebuild or in_doubt):
@@ -191,24 +198,32 @@ class Watcher:
             self.on_reorganisation()
 
         rebuild, contracts = self._rebuild, dict(self._contracts)
-        cursor = Cursor(self._first_block) if rebuild else self._cursor
-        logs = await read_logs(self._rpc, cursor.block, height, {"address": list(contracts)}, last_word=rebuild)
+        place, query = (self._first_block,) if rebuild else self._place, {"address": list(contracts)}
+        logs = await self._rpc.logs(place[0], height, query, last_word=rebuild)
         receipts = await self._receipts(head, height, rebuild)
         # Whoever is given a receipt counts on its events being in the indexes.
-        emitted = _emitted(receipts, range(cursor.block, height + 1), contracts)
-        if emitted - _by_transaction(logs):
-            logs = await self.logs(cursor.block, height, address=list(contracts))
-        if emitted - _by_transaction(logs):
-            raise _Behind(f"{self._rpc.node} leaves events out of its replies to eth_getLogs")
+        ours = (raw for receipt in receipts for raw in receipt["logs"] if raw["address"].lower() in contracts)
+        emitted = Counter(raw["transactionHash"] for raw in ours if place[0] <= place_of(raw)[0] <= height)
+        if emitted - Counter(raw["transactionHash"] for raw in logs):
+            logs = await self._rpc.logs(place[0], height, query)
+            if emitted - Counter(raw["transactionHash"] for raw in logs):
+                raise _Behind(f"{self._rpc.node} leaves events out of its replies to eth_getLogs")
 
         # Nothing below waits, so nobody sees an index half built.
         for _, _, index in contracts.values() if rebuild else ():
             index.clear()
-        for raw in cursor.advance(logs, height, now, self._rpc.node.reliable):
+        for raw in (new := [raw for raw in logs if place_of(raw) > place]):
             address, artifact, index = contracts[raw["address"].lower()]
-            if raw["topics"] and raw["topics"][0] in artifact.events:
-                index.apply(Log.decode(address, artifact, raw))
-        self.latest, self.height, self._hash, self._cursor = latest, height, head["hash"], cursor
+            index.apply(Log.decode(address, artifact, raw))
+        if self._rpc.node.reliable:
+            place = (height + 1,)
+        elif new:
+            place = place_of(new[-1])
+        elif now >= self._doubt_until and not rebuild:
+            place = max(place, (self._doubted + 1,))
+        if now >= self._doubt_until or rebuild:
+            self._doubted, self._doubt_until = height, now + _DOUBT_SECONDS
+        self.latest, self.height, self._hash, self._place = latest, height, head["hash"], place
         self._rebuild = contracts != self._contracts
         for receipt in receipts:
             self.deliver(receipt)
@@ -230,10 +245,6 @@ class Watcher:
             waiting = self._expected.get(receipt["transactionHash"])
             if waiting and not waiting.done():
                 waiting.set_result(receipt)
-
-    async def logs(self, first: int, last: int, **query: Any) -> list[Json]:
-        """`eth_getLogs`, whole, however the node caps or cuts it."""
-        return await read_logs(self._rpc, first, last, query)
 
     async def _extends_ours(self, head: Json, height: int) -> bool:
         if height <= self.height:
@@ -258,18 +269,3 @@ class Watcher:
         if not isinstance(block, dict):
             raise _Behind(f"{self._rpc.node} does not have block {which}")
         return block
-
-
-def _both(first: Callable[[], None] | None, second: Callable[[], None]) -> None:
-    if first:
-        first()
-    second()
-
-
-def _emitted(receipts: list[Json], blocks: range, contracts: Container[str]) -> Counter[str]:
-    logs = (raw for receipt in receipts if int(receipt["blockNumber"], 16) in blocks for raw in receipt["logs"])
-    return _by_transaction(raw for raw in logs if raw["address"].lower() in contracts)
-
-
-def _by_transaction(logs: Iterable[Json]) -> Counter[str]:
-    return Counter(raw["transactionHash"] for raw in logs)

@@ -17,7 +17,7 @@ FEE = 1_000
 @pytest.fixture
 def buyer(world, tmp_path):
     """Opens alice's process: another world on the same chain, with her state in a folder."""
-    node, wake_the_sellers = world.chain.node, world.chain.node.on_block
+    node = world.chain.node
 
     @asynccontextmanager
     async def run(folder="state", **options):
@@ -29,8 +29,6 @@ def buyer(world, tmp_path):
         options = {"settlement": "paper", **options}
         options |= {"deployment": world.deployment, "transport": Borrowed(), "state": tmp_path / folder}
         process = await dmas.World.create(node, **options)
-        wake_the_buyer = node.on_block  # the embedded node announces a block to one listener
-        node.on_block = lambda: (wake_the_sellers(), wake_the_buyer())
         try:
             yield await process.add_proxy("alice")
         finally:

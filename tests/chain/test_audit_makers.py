@@ -183,14 +183,14 @@ async def test_a_refund_after_earlier_fees_is_proven_only_by_the_whole_trail(wor
 async def test_a_node_that_has_lost_a_redemption_proves_no_refund(world, shout, alice, monkeypatch):
     evidence = await collect(alice, await alice.ask(shout, "hello"))
     await world.settle()
-    logs = world.chain.watcher.logs
+    logs = world.chain.rpc.logs
 
     async def gappy(*blocks, **query):
         events = world.contracts.channels.artifact.events
         redeemed = next(topic for topic, event in events.items() if event.name == "Redeemed")
         return [log for log in await logs(*blocks, **query) if log["topics"][0] != redeemed]
 
-    monkeypatch.setattr(world.chain.watcher, "logs", gappy)
+    monkeypatch.setattr(world.chain.rpc, "logs", gappy)
     assert (await finding(world, evidence)).payment == "unknown"
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import dmas
-from dmas.chain.gas import Offer
+from dmas.chain.sender import Offer
 from dmas.protocol import errors
 from dmas.protocol.limits import GWEI
 

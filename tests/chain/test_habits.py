@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 import dmas
-from dmas.chain import logs
+from dmas.chain import watcher
 from dmas.chain.nodes import http
 from dmas.chain.nodes.anvil import AnvilNode
 from dmas.chain.nodes.rpc import Rpc
@@ -76,8 +76,8 @@ async def test_another_s_event_that_a_reply_left_out_is_found(gateway, world, el
 
 
 async def test_a_hole_closes_while_nobody_asks(gateway, world, elsewhere, monkeypatch):
-    monkeypatch.setattr(logs, "_DOUBT_SECONDS", 0.5)
-    world.chain.watcher._cursor._doubt_until = 0
+    monkeypatch.setattr(watcher, "_DOUBT_SECONDS", 0.5)
+    world.chain.watcher._doubt_until = 0
     left = cut_logs(gateway, CUTS["empty"])
     agent = await elsewhere.add_service("late", str)
 
@@ -231,7 +231,7 @@ async def test_a_transaction_that_the_node_knows_already_is_not_a_failure(gatewa
 
 
 async def test_the_priority_fee_follows_the_node(gateway, world, shout, alice, monkeypatch):
-    monkeypatch.setattr("dmas.chain.gas._TIP_SECONDS", 0)
+    monkeypatch.setattr("dmas.chain.sender._TIP_SECONDS", 0)
     await world.chain.gas.refresh()
 
     async def dearer(method, params):

@@ -13,7 +13,7 @@ FEE = 1_000
 
 @pytest.mark.parametrize("rules", [None, "amsterdam"])
 async def test_every_settlement_works_and_an_exchange_asks_for_no_estimate(tmp_path, rules, monkeypatch):
-    monkeypatch.setattr("dmas.chain.logs._DOUBT_SECONDS", 3_600)  # or a slow run would see the idle second reading
+    monkeypatch.setattr("dmas.chain.watcher._DOUBT_SECONDS", 3_600)  # or a slow run would see the idle second reading
     async with hardhat3(tmp_path, rules) as url, await dmas.World.create(url) as world:
         shout = await world.add_service("shout", lambda request: request.text.upper(), fee=FEE)
         calls = world.chain.rpc.calls

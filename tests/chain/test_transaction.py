@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dmas import errors
-from dmas.chain.sender import sign_transaction
+from dmas.chain.sender import Offer, sign_transaction
 
 NUMBERS = dict.fromkeys(["chainId", "nonce", "gas"], st.integers(0, 2**63))
 AMOUNTS = dict.fromkeys(["maxPriorityFeePerGas", "maxFeePerGas", "value"], st.integers(0, 2**128))
@@ -16,7 +16,9 @@ ADDRESSES = st.binary(min_size=20, max_size=20).map(to_checksum_address)
 @given(st.fixed_dictionaries(NUMBERS | AMOUNTS | {"data": st.binary(max_size=300)}, optional={"to": ADDRESSES}))
 def test_a_signed_transaction_is_eth_accounts_byte_for_byte(fields):
     account = Account.from_key(b"\x11" * 32)
-    assert sign_transaction(PrivateKey(account.key), fields) == account.sign_transaction(fields).raw_transaction
+    offer = Offer(fields["maxFeePerGas"], fields["maxPriorityFeePerGas"])
+    signed = sign_transaction(PrivateKey(account.key), fields, fields["nonce"], offer)
+    assert signed == account.sign_transaction(fields).raw_transaction
 
 
 @pytest.mark.parametrize("value", ["100", -1, 1.5])

@@ -89,14 +89,10 @@ async def test_a_port_in_use_is_named():
 
 def test_a_wrong_password_says_where_it_came_from(tmp_path, monkeypatch):
     monkeypatch.setattr("eth_keyfile.keyfile.get_default_work_factor_for_kdf", lambda kdf: 2)
-    for saved, given, told in [
-        ("", "late", "saved with none; unset DMAS_PASSWORD"),
-        ("right", "", "none was given, and commands read the password from DMAS_PASSWORD"),
-        ("other", "wrong", "damaged; commands read the password from DMAS_PASSWORD"),
-    ]:
+    for saved, given in [("", "late"), ("right", ""), ("other", "wrong")]:
         (folder := tmp_path / f"keys {saved}").mkdir()
         open_identity(folder, saved, development=True)
-        with pytest.raises(InputError, match=told):
+        with pytest.raises(InputError, match="password does not open .* DMAS_PASSWORD, which must be unset"):
             open_identity(folder, given, development=True)
 
 

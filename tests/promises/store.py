@@ -123,7 +123,7 @@ async def _store_agents(settlement, folder):
         with closing(sqlite3.connect(journal)) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     world.deployment.save(folder / "deployment.json")
-    sent = ["0x" + mined.transaction.encode().hex() for mined in world.chain.node.evm.mined.values()]
+    sent = ["0x" + mined.encode().hex() for mined in world.chain.node.mined.values()]
     dids = {agent.name: agent.did for agent in world.agents}
     history = {"began": began, "dids": dids, "transactions": sent[: len(sent) - unsent]}
     (folder / "history.json").write_text(json.dumps(history, indent=1))

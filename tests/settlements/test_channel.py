@@ -142,7 +142,7 @@ async def test_a_deposit_that_is_on_its_way_when_the_world_closes_comes_back(kit
     async with await dmas.World.create(block_time=0.3, settlement="channel") as world:
         shout, alice = await asyncio.gather(world.add_service("shout", kit.handler, fee=1), world.add_proxy("alice"))
         asking = asyncio.create_task(alice.ask(shout, "hi"))
-        while not world.chain.node.evm.pool and not kit.channels(alice):
+        while not world.chain.node.pool and not kit.channels(alice):
             await asyncio.sleep(0)
         asking.cancel()
     assert [channel.closed for channel in kit.channels(alice)] == [True]

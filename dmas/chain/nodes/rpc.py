@@ -11,6 +11,7 @@ from dmas.protocol.errors import ChainError, InsufficientFunds, NodeUnreachable
 from dmas.protocol.ids import bytes_of
 
 Json = dict[str, Any]
+Place = tuple[int, ...]  # of an event: block, transaction and index. A block alone comes before all of its events.
 
 _NUMBERS = {"eth_chainId", "eth_getBalance", "eth_getTransactionCount"}
 _NUMBERS |= {"eth_estimateGas", "eth_gasPrice", "eth_maxPriorityFeePerGas"}
@@ -29,6 +30,7 @@ _WORDING = {
     "size": "range|results|size|timeout|gas|blocks|logs",
 }
 _LIMIT_EXCEEDED = (-32005, 429)  # codes of a rate limit; -32005 also stands for a query that is too large
+_SPANS = [0, *(digit * 10**power for power in range(9) for digit in (1, 2, 5))]  # as nodes cap a range of blocks
 _OUTPUT = re.compile(r"(?:Reverted |err: )?(0x(?:[0-9a-fA-F]{2})*)\b")  # Nethermind puts a word in front
 
 
@@ -37,9 +39,12 @@ class Node(AsyncJSONBaseProvider):
 
     label = "the node"
     url: str | None = None
-    reliable = False  # true if it announces every block through `on_block` and never drops a transaction
+    reliable = False  # true if it announces every block to its `listeners`, and never drops a transaction
     temporary = False  # true if its chain ends with this process
-    on_block: Callable[[], None] | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.listeners: list[Callable[[], None]] = []
 
     async def close(self) -> None:
         """Release what it holds."""
@@ -64,6 +69,11 @@ def fault_of(error: Json) -> str | None:
     return fault or ("busy" if error.get("code") in _LIMIT_EXCEEDED else None)
 
 
+def place_of(raw: Json) -> Place:
+    """Where an event stands in the chain."""
+    return int(raw["blockNumber"], 16), int(raw["transactionIndex"], 16), int(raw["logIndex"], 16)
+
+
 class Rpc:
     """`await rpc("eth_chainId")`. Results are as the node sent them; `calls` counts them by method."""
 
@@ -80,6 +90,32 @@ class Rpc:
             case {"result": result} if isinstance(result, _RESULTS.get(method, object)):
                 return result
         raise NodeUnreachable(f"{self.node} does not speak JSON-RPC")
+
+    async def logs(self, first: int, last: int, query: Json, *, last_word: bool = True) -> list[Json]:
+        """`eth_getLogs`, in pieces if the node caps it. Without `last_word`, the caller will ask for the end again.
+
+        A node that is behind, or cuts its results short, answers as if the missing events had never happened. So a
+        reply is trusted only up to its last event, and what lies after that is asked for again.
+        """
+        logs: list[Json] = []
+        span = last - first + 1
+        while first <= last and query["address"]:
+            end = min(last, first + span - 1)
+            again = not self.node.reliable and (last_word or end < last)
+            try:
+                piece = await self._after((first,), end, query)
+                while again and (more := await self._after(place_of(piece[-1]) if piece else (first,), end, query)):
+                    piece += more
+                logs += piece
+                first = end + 1
+            except Refused:
+                if not (span := max(size for size in _SPANS if size <= (end - first + 1) // 2)):
+                    raise
+        return logs
+
+    async def _after(self, place: Place, last: int, query: Json) -> list[Json]:
+        logs = await self("eth_getLogs", {"fromBlock": hex(place[0]), "toBlock": hex(last), **query})
+        return [raw for raw in logs if place_of(raw) > place]
 
     def _named(self, method: str, error: Json) -> ChainError:
         message = f"{self.node} refused {method}: {str(error.get('message'))[:300]}"

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from dmas.agents.experience import Experience
 from dmas.agents.judgement import TrustPolicy
-from dmas.chain.nodes.evm import BASE_FEE
+from dmas.chain.nodes.embedded import BASE_FEE
 from dmas.discovery.guarded import follow_referral
 from dmas.discovery.search import Candidate, Search, Strategy
 from dmas.discovery.strategies import dfs

@@ -8,7 +8,6 @@ from dmas.agents.purchase import Purchase
 from dmas.audit import channel, ledger
 from dmas.audit.bundle import SHOWS, Evidence, Exhibit
 from dmas.audit.verifying import is_committed, opened
-from dmas.chain.nodes.anvil import AnvilNode
 from dmas.discovery.search import Discovery
 from dmas.discovery.solving import Solution
 from dmas.protocol.errors import DmasError, InputError
@@ -19,6 +18,7 @@ from dmas.settlement import ON_CHAIN
 from dmas.settlement.records import UNPROMISED, PurchaseRecord
 
 Bought = Reply | Exchange | Purchase | Discovery | Solution | DmasError
+_TEMPORARY = "\nThis chain ends with this process, and then nobody can audit it. See `dmas node`."
 
 
 class NoEvidence(InputError):
@@ -50,12 +50,11 @@ async def save_evidence(proxy: ProxyAgent, bought: Bought | Iterable[Bought], pa
     except NoEvidence as lack:
         return f"No evidence was written: {lack}."
     evidence.save(path)
-    lasting = proxy.chain.node.url and not isinstance(proxy.chain.node, AnvilNode)
     return (
         f"Wrote the evidence of {count(len(evidence.exchanges), 'exchange')} to {path}. Whoever gets it can read each "
         "question, the conversation that was shared with it, and each answer, and can prove who asked. It holds no "
         "key to your identity or your money."
-    ) + ("" if lasting else "\nThis chain ends with this process, and then nobody can audit it. See `dmas node`.")
+    ) + (_TEMPORARY if proxy.chain.node.temporary else "")
 
 
 def _records(proxy: ProxyAgent, bought: object) -> Iterator[PurchaseRecord]:

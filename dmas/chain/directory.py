@@ -122,9 +122,10 @@ class Directory:
         return sorted(filter(None, profiles), key=lambda profile: profile.name)
 
     def services(self) -> tuple[Profile, ...]:
-        """The service agents that can be asked."""
+        """The service agents that can be asked. One that accepts no settlement is off sale."""
         if self._services is None:
-            self._services = tuple(p for p in self.everyone() if p.capability.type == "ServiceAgent" and not p.revoked)
+            sellers = (p for p in self.everyone() if p.capability.type == "ServiceAgent")
+            self._services = tuple(p for p in sellers if p.capability.settlements and not p.revoked)
         return self._services
 
     def _named(self, name: str) -> list[Profile]:

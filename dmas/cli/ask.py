@@ -1,7 +1,6 @@
 """`dmas ask` and `dmas solve`, and how they print what was bought."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +10,7 @@ import typer
 import dmas
 from dmas.cli import common as cli
 from dmas.cli.buying import Buying
+from dmas.protocol.amounts import in_gwei, money
 from dmas.protocol.errors import DmasError, InputError, ModelFailed
 from dmas.protocol.events import Transaction
 
@@ -34,24 +34,24 @@ class _Request:
 
 
 @cli.command
-def ask(
+async def ask(
     request: _Request,
     buying: Buying,
     answers: Annotated[
         int | None, typer.Option(min=1, help="Stop after this many. Default: 1, or when --model is satisfied.")
     ] = None,
-) -> None:
+) -> int:
     """Find an agent by delegation, pay it, and decrypt its answer."""
     stop = buying.llm.judge() if buying.llm and answers is None else dmas.after(answers=answers or 1)
-    raise typer.Exit(asyncio.run(_buy(request, buying, dmas.ProxyAgent.discover, stop=stop)))
+    return await _buy(request, buying, dmas.ProxyAgent.discover, stop=stop)
 
 
 @cli.command
-def solve(
+async def solve(
     request: _Request,
     buying: Buying,
     agree: Annotated[int | None, typer.Option(min=1, help="Ask each step until this many agents agree.")] = None,
-) -> None:
+) -> int:
     """Answer a question in steps, each bought from its own agent.
 
     What stands in braces is asked first. With --model, a question without braces is planned by the model.
@@ -62,7 +62,7 @@ def solve(
     if not planner:
         read_plan(braces(request.text))  # before a world is started for it
     stop = dmas.agreement(agree) if agree else None
-    raise typer.Exit(asyncio.run(_buy(request, buying, dmas.ProxyAgent.solve, planner=planner, stop=stop)))
+    return await _buy(request, buying, dmas.ProxyAgent.solve, planner=planner, stop=stop)
 
 
 async def _buy(
@@ -84,45 +84,34 @@ async def _buy(
             cli.complain(error)
             status = status or (0 if isinstance(error, ModelFailed) else 2)
     sent = [each for each in world.events if isinstance(each, Transaction)]
-    apart = [each for each in sent if not each.exchange and each.time > began]
     gas_cost = sum(each.cost for each in sent if each.actor.did == proxy.did)
     if request.as_json:
+        apart = [each for each in sent if not each.exchange and each.time > began]
         others = [{"agent": tx.actor.name, "action": tx.action, "hash": tx.hash, "gas": tx.gas} for tx in apart]
         form = {**dmas.as_json(found), "cost": str(found.spent + gas_cost), "other_transactions": others}
         cli.say_json(form | {"reason": found.reason, "reply": reply} if isinstance(found, dmas.Discovery) else form)
         return status
-    cost = (
-        f"Cost to {proxy.name}: {found.spent + gas_cost:,} wei, of which {found.spent:,} in fees and the rest for gas"
-    )
+    cost = f"{money(found.spent + gas_cost)}, of which {money(found.spent)} in fees and {money(gas_cost)} for gas"
+    cost = f"Cost to {proxy.name} under {proxy.settlement.name}: {cost}\n"
     if isinstance(found, dmas.Discovery):
-        _print_tree(found, apart, proxy.settlement.name, cost, reply)
+        _print_tree(found, cost, reply)
     else:
         _print_steps(found, cost)
     return status
 
 
-def _print_tree(
-    found: "dmas.Discovery", apart: Sequence[Transaction], settlement: str, cost: str, reply: str | None
-) -> None:
-    """The delegation tree, numbered in the order of visit; the totals; the answers; a model's reply."""
+def _print_tree(found: "dmas.Discovery", cost: str, reply: str | None) -> None:
+    """The delegation tree, numbered in the order of visit; the cost; the answers; a model's reply."""
     from dmas.discovery.json_form import reason_of
 
     rows = list(_tree(found, None, 0))
     width = max((len(label) for label, _ in rows), default=0)
-    if rows:
-        cli.say(f"{'':{width}}  {'outcome':11} {'fee (wei)':>19} {'gas':>8}")
     for label, exchange in rows:
-        line = f"{label:{width}}  {exchange.outcome:11} {exchange.fee:>19,} {exchange.gas:>8,}"
-        cli.say(f"{line}  {' '.join(reason_of(exchange).split())}".rstrip())
-    if rows:
-        gas = sum(exchange.gas for exchange in found.exchanges)
-        cli.say(f"{'total':{width}}  {settlement:11} {found.spent:>19,} {gas:>8,}")
-        if apart:
-            actions = ", ".join(dict.fromkeys(sent.action for sent in apart))
-            cli.say(f"Apart from the exchanges: {sum(sent.gas for sent in apart):,} gas ({actions})")
-        cli.say(f"{cost}\n")
+        line = f"{label:{width}}  {exchange.outcome:11} {money(exchange.fee):>14}"
+        cli.say(f"{line}  {in_gwei(' '.join(reason_of(exchange).split()))}".rstrip())
+    cli.say(cost)
     if found.reason.startswith("limit"):
-        cli.note(f"The search met a {found.reason}.")
+        cli.note(f"The search met a {in_gwei(found.reason)}.")
     for answer in found.answers:
         cli.say(f"{answer.agent}: {answer.text}")
     if reply:
@@ -141,11 +130,9 @@ def _tree(found: "dmas.Discovery", referrer: str | None, depth: int) -> "Iterato
 
 def _print_steps(solved: "dmas.Solution", cost: str) -> None:
     for step in solved.steps:
-        said = f"{step.answer.agent}: {step.answer.text}" if step.answer else f"{step.outcome}: {step.reason}"
-        cli.say(f"{step.number}. {_line(step.question)}\n   {_line(said)}  ({step.fee:,} wei)")
-    cli.say(
-        f"Total: {solved.spent:,} wei in fees, {sum(exchange.gas for exchange in solved.exchanges):,} gas\n{cost}\n"
-    )
+        said = f"{step.answer.agent}: {step.answer.text}" if step.answer else f"{step.outcome}: {in_gwei(step.reason)}"
+        cli.say(f"{step.number}. {_line(step.question)}\n   {_line(said)}  ({money(step.fee)})")
+    cli.say(cost)
     cli.say(solved.answer.text if solved.answer else "No answer.")
 
 

@@ -1,6 +1,5 @@
 """`dmas audit`."""
 
-import asyncio
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -16,28 +15,24 @@ from dmas.protocol.errors import ChainError
 _STATUS = {"passed": 0, "failed": 1, "undecided": 2}
 
 
-@cli.app.command()
-def audit(
+@cli.command
+async def audit(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Written by `dmas ask --evidence`.")],
     chain: Annotated[str | None, typer.Option(metavar="URL", help="A node. Default: the deployment's.")] = None,
     deployment: Annotated[Path | None, typer.Option(metavar="FILE", help="The contracts to trust.")] = None,
     confirmations: cli.ConfirmationsOption = None,
     as_json: cli.JsonFlag = False,
-) -> None:
+) -> int:
     """Check a bundle of evidence against the chain, and say what it proves. It needs no key."""
     evidence = dmas.audit.Evidence.load(file)
     pinned = dmas.Deployment.load(deployment) if deployment else None
     url = network.node_of(chain, pinned, evidence.chain_id)
-
-    async def run() -> "dmas.audit.Report":
-        async with closing(await dmas.Chain.connect(url, confirmations=confirmations)) as connection:
-            return await dmas.audit.verify(evidence, connection, pinned)
-
     try:
-        report = asyncio.run(run())
+        async with closing(await dmas.Chain.connect(url, confirmations=confirmations)) as connection:
+            report = await dmas.audit.verify(evidence, connection, pinned)
     except ChainError as error:  # status 1 would say that the bundle is false
         cli.complain(error)
-        raise typer.Exit(_STATUS["undecided"]) from None
+        return _STATUS["undecided"]
     if as_json:
         exchanges = [
             asdict(found) | {"fee": str(found.fee), "reply": found.reply and found.reply.model_dump()}
@@ -46,4 +41,4 @@ def audit(
         cli.say_json({"passed": report.passed, "verdict": report.verdict} | asdict(report) | {"exchanges": exchanges})
     else:
         cli.say(str(report))
-    raise typer.Exit(_STATUS[report.verdict])
+    return _STATUS[report.verdict]

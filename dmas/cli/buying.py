@@ -50,7 +50,6 @@ class Buying(network.Joining):
     name: Annotated[str | None, typer.Option(help="The proxy agent's name. Default: you, or gateway.")] = None
     keystore: network.KeystoreOption = None
     ipfs: network.IpfsOption = None
-    allow_private: network.PrivateFlag = False
 
     def __post_init__(self) -> None:
         from dmas.catalog import choices, plugins
@@ -84,7 +83,7 @@ class Buying(network.Joining):
         name = self.name or name
         if self.keystore:  # it ties the name to an account
             self.state = network.folder(self.state)
-        options |= {"transport": "http" if self.deployment else "memory", "allow_private": self.allow_private}
+        options |= {"transport": "http" if self.deployment else "memory"}
         options |= {"store": network.store(self.ipfs), "limits": Limits(stranger_gas=self.stranger_gas)}
         async with self.world(self.llm, settlement=self.settlement, **options) as world:
             await network.ready_keys(world.chain, self.state, "proxies", [name], self.keystore)

@@ -1,5 +1,6 @@
 """What every command shares: the application, its output, and the options that several commands take."""
 
+import asyncio
 import inspect
 import json
 import os
@@ -47,8 +48,11 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print the 
         raise typer.Exit
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Add a command. A parameter whose type is a dataclass stands for a group of options, one for each field."""
+def command(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Add a command, plain or async, which may return its exit status.
+
+    A parameter whose type is a dataclass stands for a group of options, one for each field.
+    """
     own = inspect.signature(function).parameters
     groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
     options = {name: inspect.signature(group).parameters for name, group in groups.items()}
@@ -56,7 +60,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def run(**given: Any) -> None:
         made = {name: group(**{field: given.pop(field) for field in options[name]}) for name, group in groups.items()}
-        function(**given, **made)
+        result = function(**given, **made)
+        raise typer.Exit((asyncio.run(result) if inspect.iscoroutine(result) else result) or 0)
 
     flat = [
         each.replace(kind=each.KEYWORD_ONLY) for name in own for each in options.get(name, {name: own[name]}).values()

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from eth_account.signers.local import LocalAccount
 
     from dmas.chain.artifacts import Artifact
-    from dmas.chain.connection import Contract
     from dmas.chain.deployment import Contracts
 
 
@@ -28,7 +26,7 @@ _NODE_PORT = 8545
 
 
 @cli.command
-def node(
+async def node(
     host: network.HostOption = "127.0.0.1",
     port: network.PortOption = _NODE_PORT,
     block_time: Annotated[float, typer.Option(min=0, help="Seconds a block; 0 mines each transaction at once.")] = 0,
@@ -37,54 +35,42 @@ def node(
     """Run a development chain (anvil) that keeps its history between runs, as chain.json in the state folder."""
     from filelock import FileLock, Timeout
 
-    (state := network.folder(state)).mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(state / "chain.lock", timeout=0):
-            asyncio.run(_run_anvil(host, port, block_time, state / "chain.json"))
-    except Timeout:
-        raise InputError(f"another node is running on {state}") from None
-
-
-async def _run_anvil(host: str, port: int, block_time: float, saved: Path) -> None:
     from dmas.chain.nodes.anvil import AnvilNode
     from dmas.serving import stop_signal
 
-    async with closing(await AnvilNode.start(block_time, host=host, port=port, state=saved)) as anvil:
-        stop = stop_signal()
-        cli.say(f"A development chain is at {anvil.url}, saved in {saved}. Ctrl-C stops it.")
-        while not stop.is_set():
-            if not anvil.server.running:
-                raise NodeUnreachable("anvil stopped by itself")
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), 1)
+    (state := network.folder(state)).mkdir(parents=True, exist_ok=True)
+    try:
+        lock, saved = FileLock(state / "chain.lock").acquire(timeout=0), state / "chain.json"
+    except Timeout:
+        raise InputError(f"another node is running on {state}") from None
+    with lock:
+        async with closing(await AnvilNode.start(block_time, host=host, port=port, state=saved)) as anvil:
+            stop = stop_signal()
+            cli.say(f"A development chain is at {anvil.url}, saved in {saved}. Ctrl-C stops it.")
+            while not stop.is_set():
+                if not anvil.server.running:
+                    raise NodeUnreachable("anvil stopped by itself")
+                await asyncio.sleep(0.1)
 
 
 @cli.app.command("compile")
 def compile_command(
     files: Annotated[list[Path] | None, typer.Argument(help="Solidity files of your own. Default: contracts/.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write the build.")] = None,
-    check: Annotated[bool, typer.Option("--check", help="Write nothing; exit with 1 if the build is stale.")] = False,
 ) -> None:
     """Build the contracts through py-solc-x. Needs Node.js."""
-    from dmas.chain.artifacts import COMPILED, Build
+    from dmas.chain.artifacts import COMPILED
     from dmas.chain.compiler import compile_contracts, read_sources
 
-    if out is None and not check and (files or not paths.IN_CHECKOUT):
+    if out is None and (files or not paths.IN_CHECKOUT):
         raise InputError("say where the build goes, with --out; only a checkout's own build is replaced in place")
-    target = out or COMPILED
     build = compile_contracts(read_sources(files) if files else None)
-    if not check:
-        build.save(target)
-        cli.say(f"Compiled {', '.join(build.contracts)} with {build.compiler} into {target.name}")
-    elif build.text() != Build.load(target).text():
-        cli.say(f"{target.name} is stale: run `dmas compile`")
-        raise typer.Exit(1)
-    else:
-        cli.say(f"{target.name} is up to date")
+    build.save(target := out or COMPILED)
+    cli.say(f"Compiled {', '.join(build.contracts)} with {build.compiler} into {target.name}")
 
 
 @cli.command
-def deploy(
+async def deploy(
     sending: network.Sending,
     chain: Annotated[str, typer.Option(metavar="URL", help="The node.")] = f"http://127.0.0.1:{_NODE_PORT}",
     out: Annotated[Path, typer.Option(metavar="FILE", help="The deployment file to write.")] = network.DEPLOYMENT,
@@ -116,22 +102,20 @@ def deploy(
     periods = {name: seconds for name, seconds in given.items() if seconds}
     artifact = _checker(checker) if checker else None
 
-    async def run() -> "tuple[dmas.Deployment, Contract | None]":
-        await network.require_blocks(chain, sending.confirmations)
-        async with closing(await dmas.Chain.connect(chain, **asdict(sending))) as connection:
-            standing = await _standing(connection, out, periods) if out.exists() else None
-            if standing and not (artifact or (add_warranty and not standing.has_warranty)):
-                cli.note(f"{out} is deployed already, so nothing was sent.")
-                return standing.deployment, None
+    await network.require_blocks(chain, sending.confirmations)
+    async with closing(await dmas.Chain.connect(chain, **asdict(sending))) as connection:
+        standing = await _standing(connection, out, periods) if out.exists() else None
+        if standing and not (artifact or (add_warranty and not standing.has_warranty)):
+            cli.note(f"{out} is deployed already, so nothing was sent.")
+            deployment = standing.deployment
+        else:
             account = await _deployer(connection, network.folder(state), keystore)
             deployment = standing.deployment if standing else await deploy_contracts(connection, account, **periods)
             if standing and add_warranty and not standing.has_warranty:
                 added = await deploy_warranty(connection, account, deployment.ledger, standing.escrow_window)
                 deployment = deployment.but(warranty_contracts=added)
             deployment.save(out)
-            return deployment, await connection.deploy(account, artifact) if artifact else None
-
-    deployment, judge = asyncio.run(run())
+        judge = await connection.deploy(account, artifact) if artifact else None
     for role, address in deployment.addresses.items():
         cli.say(f"{CONTRACT_NAMES[role]:15} {address}")
     cli.say(f"The deployment on chain {deployment.chain_id} is in {out}.")

@@ -1,11 +1,8 @@
 """`dmas doctor`."""
 
-import asyncio
 import platform
 import shutil
 from importlib import metadata
-
-import typer
 
 import dmas
 from dmas.cli import common as cli
@@ -36,14 +33,14 @@ _PROGRAMS = {
 }
 
 
-@cli.app.command()
-def doctor(as_json: cli.JsonFlag = False) -> None:
+@cli.command
+async def doctor(as_json: cli.JsonFlag = False) -> int:
     """Say what is installed and what is missing, and try one paid exchange."""
     checks = [
         ("python", platform.python_version(), True, "everything"),
         *((name, _version(name), name in _REQUIRED, purpose) for name, purpose in (_REQUIRED | _OPTIONAL).items()),
         *((name, "found" if shutil.which(name) else None, False, purpose) for name, purpose in _PROGRAMS.items()),
-        asyncio.run(_exchange()),
+        await _exchange(),
     ]
     healthy = all(found for _, found, required, _ in checks if required)
     if as_json:
@@ -53,7 +50,7 @@ def doctor(as_json: cli.JsonFlag = False) -> None:
         for name, found, required, purpose in checks:
             status = "ok" if found else "MISSING" if required else "optional"
             cli.say(f"{status:9}{name:14}{found or 'not found':12}{purpose}")
-    raise typer.Exit(0 if healthy else 1)
+    return 0 if healthy else 1
 
 
 def _version(package: str) -> str | None:

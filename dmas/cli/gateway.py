@@ -1,6 +1,5 @@
 """`dmas gateway`."""
 
-import asyncio
 import importlib
 import os
 from contextlib import AsyncExitStack
@@ -16,7 +15,7 @@ from dmas.protocol.errors import InputError
 
 
 @cli.command
-def gateway(
+async def gateway(
     protocol: Annotated[Literal["mcp", "a2a"], typer.Argument(metavar="PROTOCOL", help="mcp or a2a.")],
     budget: Annotated[int, typer.Option(min=0, metavar="WEI", help="The most to pay in fees, over all restarts.")],
     buying: Buying,
@@ -42,24 +41,21 @@ def gateway(
     if buying.deployment and not buying.state:  # a host starts it in any folder, and another folder is a new budget
         buying.state = buying.deployment.parent / network.folder(None)
 
-    async def run() -> None:
-        async with AsyncExitStack() as cleanup:
-            if listening := None if port is None else bridge.Port(tokens, host, port, url):
-                cleanup.callback(listening.close)
-            stop = stop_signal()
-            world, proxy, search = await cleanup.enter_async_context(buying.proxy("gateway", keep_events=0))
-            planner = buying.llm.planner() if buying.llm else None
-            buyer = Gateway(proxy, proxy.budget("gateway", budget), planner=planner, **search)
-            log.start()
-            if not buying.deployment:
-                cli.note("With no --deployment, the chain, its play money and the budget end with this process.")
-            where = f"at {listening.url}{bridge.PATH}" if listening else "on standard input and output"
-            cli.note(f"Serving {protocol.upper()} {where}, with {buyer.budget.left:,} wei left. Ctrl-C stops it.")
-            await dmas.serve_until_signal(world, bridge.serve(buyer, listening), stop=stop, say=cli.note)
-        if port is None and stop.is_set():  # all is closed, but the SDK's thread would wait for a line of input
-            os._exit(0)
-
-    asyncio.run(run())
+    async with AsyncExitStack() as cleanup:
+        if listening := None if port is None else bridge.Port(tokens, host, port, url):
+            cleanup.callback(listening.close)
+        stop = stop_signal()
+        world, proxy, search = await cleanup.enter_async_context(buying.proxy("gateway", keep_events=0))
+        planner = buying.llm.planner() if buying.llm else None
+        buyer = Gateway(proxy, proxy.budget("gateway", budget), planner=planner, **search)
+        log.start()
+        if not buying.deployment:
+            cli.note("With no --deployment, the chain, its play money and the budget end with this process.")
+        where = f"at {listening.url}{bridge.PATH}" if listening else "on standard input and output"
+        cli.note(f"Serving {protocol.upper()} {where}, with {buyer.budget.left:,} wei left. Ctrl-C stops it.")
+        await dmas.serve_until_signal(world, bridge.serve(buyer, listening), stop=stop, say=cli.note)
+    if port is None and stop.is_set():  # all is closed, but the SDK's thread would wait for a line of input
+        os._exit(0)
 
 
 def _tokens() -> list[str]:

@@ -48,6 +48,8 @@ def lab(
             f"--ServerApp.terminado_settings={ {'shell_command': [os.environ.get('SHELL') or 'sh']}!r}",
             *options,
         ]
+    # After a reload of the page, a widget needs the app to keep its saved picture up to date.
+    options = ["--LabApp.expose_app_in_browser=True", *options]
     trust_course()
 
     from jupyterlab.labapp import LabApp

@@ -21,7 +21,6 @@ StateOption = Annotated[
 ]
 HostOption = Annotated[str, typer.Option(help="The address to listen on.")]
 PortOption = Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free one.")]
-PrivateFlag = Annotated[bool, typer.Option("--allow-private", help="Reach private addresses, and publish one.")]
 KeystoreOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Use the account in this keystore, not a new one.")
 ]
@@ -49,6 +48,9 @@ class Joining(Sending):
         str | None, typer.Option(help="An RPC URL. Default: the deployment's. Without one, embedded or anvil too.")
     ] = None
     state: StateOption = None
+    allow_private: Annotated[
+        bool, typer.Option("--allow-private", help="Reach private addresses, and publish one.")
+    ] = False
 
     def __post_init__(self) -> None:
         self.deployment, self.state = self.deployment or DEPLOYMENT, folder(self.state)
@@ -62,6 +64,7 @@ class Joining(Sending):
                 deployment=await self._read(self.deployment) if self.deployment else None,
                 confirmations=self.confirmations,
                 max_gas_price=self.max_gas_price,
+                allow_private=self.allow_private,
                 state=self.state,
                 password=cli.password(),
                 **options,
@@ -77,24 +80,6 @@ class Joining(Sending):
         deployment = dmas.Deployment.load(path)
         await require_blocks(node_of(self.chain, deployment, deployment.chain_id), self.confirmations)
         return deployment
-
-
-@dataclass(kw_only=True)
-class Listening:
-    """Where agents are served."""
-
-    host: HostOption = "127.0.0.1"
-    port: PortOption = 0
-    url: Annotated[str | None, typer.Option(help="The URL to publish. Default: from the host and the port.")] = None
-
-    def __post_init__(self) -> None:
-        if self.url and not self.port:
-            raise InputError("--url needs the --port that it leads to")
-
-    def require_reachable(self, chain: "dmas.Chain", allow_private: bool) -> None:
-        """Off a development chain, no gas is spent on publishing an address that buyers will refuse."""
-        if not (self.url or chain.is_development or allow_private or self.host != Listening.host):
-            raise InputError(f"others cannot reach {self.host}; give --url, or --allow-private for this host alone")
 
 
 def folder(state: Path | None) -> Path:

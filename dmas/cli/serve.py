@@ -5,7 +5,8 @@ import inspect
 import os
 import shlex
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,10 +24,32 @@ if TYPE_CHECKING:
     from dmas.catalog.rows import AgentRow
 
 
+@dataclass(kw_only=True)
+class _Serving(network.Joining):
+    """Where agents are served."""
+
+    host: network.HostOption = "127.0.0.1"
+    port: network.PortOption = 0
+    url: Annotated[str | None, typer.Option(help="The URL to publish. Default: from the host and the port.")] = None
+    keystore: network.KeystoreOption = None
+
+    def transport(self, tls: ssl.SSLContext | None = None) -> "dmas.HttpTransport":
+        """One that does not listen yet."""
+        if self.url and not self.port:
+            raise InputError("--url needs the --port that it leads to")
+        return dmas.HttpTransport(self.host, self.port, url=self.url, tls=tls)
+
+    async def prepare(self, chain: "dmas.Chain", role: str, names: Sequence[str]) -> None:
+        """Ready the keys and the log. No gas is spent on publishing an address that buyers will refuse."""
+        if not (self.url or chain.is_development or self.allow_private or self.host != _Serving.host):
+            raise InputError(f"others cannot reach {self.host}; give --url, or --allow-private for this host alone")
+        await network.ready_keys(chain, self.state, role, names, self.keystore)
+        log.start()
+
+
 @cli.command
 def serve(
-    listening: network.Listening,
-    joining: network.Joining,
+    serving: _Serving,
     handler: Annotated[str | None, typer.Argument(help="One agent's handler, as module:attribute.")] = None,
     agents: Annotated[Path | None, typer.Option(metavar="CSV", help="A catalogue, instead of one handler.")] = None,
     mcp: Annotated[
@@ -51,8 +74,6 @@ def serve(
     tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM chain.")] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its key, if in a file of its own.")] = None,
     ipfs: network.IpfsOption = None,
-    allow_private: network.PrivateFlag = False,
-    keystore: network.KeystoreOption = None,
     handler_timeout: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="How long a handler or its model may take. Default: 60, a model 45."),
@@ -73,16 +94,16 @@ def serve(
         raise InputError("give one of a handler, --agents, --mcp and --a2a")
     if (tool or env) and not mcp:
         raise InputError("--tool and --env are for --mcp")
-    if keystore and len(tool or ()) > 1:
+    if serving.keystore and len(tool or ()) > 1:
         raise InputError("--keystore is one agent's account, and each --tool is an agent")
-    if not (handler or mcp or a2a) and (name or description or example or keystore or fee is not None):
+    if not (handler or mcp or a2a) and (name or description or example or serving.keystore or fee is not None):
         raise InputError("--name, --description, --example, --fee and --keystore are for one handler, not a catalogue")
     given = {"name": name, "description": description, "examples": example, "fee": fee, "settlements": settlement}
     given["judge"] = judge
     sell = _upstream(mcp, tool or [], env or [], a2a, given) if mcp or a2a else None
     rows = [] if sell else [_row(handler, given)] if handler else read_agents(agents or COURSE_AGENTS)
     names = [row.name for row in rows] or ([name] if name else tool or [])
-    transport = dmas.HttpTransport(listening.host, listening.port, url=listening.url, tls=_tls(tls_cert, tls_key))
+    transport = serving.transport(_tls(tls_cert, tls_key))
     limits = dmas.Limits() if handler_timeout is None else dmas.Limits(handler_timeout=handler_timeout)
     llm = choices.choose_model(model, selector)
     if llm and handler_timeout:
@@ -95,14 +116,12 @@ def serve(
                 await store.check()
         except Unreachable as error:
             raise InputError(f"--ipfs: {error}") from None
-        async with joining.world(llm, transport=transport, store=store, keep_events=0, limits=limits) as world:
+        async with serving.world(llm, transport=transport, store=store, keep_events=0, limits=limits) as world:
             local = world.chain.is_development and is_nearby(world.chain.node.url or "")
-            transport.allow_private = allow_private or local  # it dials only its arbiter
-            if a2a and not name and (keystore or not world.chain.is_development):
+            transport.allow_private = serving.allow_private or local  # it dials only its arbiter
+            if a2a and not name and (serving.keystore or not world.chain.is_development):
                 raise InputError("give --name: the agent's key must be ready before its card is read")
-            listening.require_reachable(world.chain, allow_private)
-            await network.ready_keys(world.chain, joining.state, "services", names, keystore)
-            log.start()
+            await serving.prepare(world.chain, "services", names)
             transport.status, stop = "starting", stop_signal()
             await dmas.add_agents(world, played, selector=routing, settlements=settlement, judge=judge)
             if sell:
@@ -119,13 +138,10 @@ def serve(
 
 @cli.command
 def arbitrate(
-    listening: network.Listening,
-    joining: network.Joining,
+    serving: _Serving,
     rule: Annotated[str | None, typer.Argument(help="A function of (question, answer), as module:attribute.")] = None,
     model: Annotated[str | None, typer.Option(help="A language model, instead of a function.")] = None,
     name: Annotated[str, typer.Option(help="The arbiter's name.")] = "arbiter",
-    keystore: network.KeystoreOption = None,
-    allow_private: network.PrivateFlag = False,
 ) -> None:
     """Register an arbiter, and judge the challenges of `warranty` until SIGTERM or Ctrl-C."""
     from dmas.serving import stop_signal
@@ -136,11 +152,8 @@ def arbitrate(
     decide = llm.arbiter() if llm else plugins.load("rule", rule or "", ["question", "answer"])
 
     async def run() -> None:
-        transport = dmas.HttpTransport(listening.host, listening.port, url=listening.url)
-        async with joining.world(llm, transport=transport, keep_events=0) as world:
-            listening.require_reachable(world.chain, allow_private)
-            await network.ready_keys(world.chain, joining.state, "arbiters", [name], keystore)
-            log.start()
+        async with serving.world(llm, transport=(transport := serving.transport()), keep_events=0) as world:
+            await serving.prepare(world.chain, "arbiters", [name])
             stop, arbiter = stop_signal(), await world.add_arbiter(name, decide)
             cli.say(f"{arbiter.did}  {name}\nJudging at {transport.url}. Ctrl-C stops it.")
             await dmas.serve_until_signal(world, stop=stop, say=cli.note)

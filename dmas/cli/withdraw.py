@@ -1,6 +1,5 @@
 """`dmas withdraw`."""
 
-import asyncio
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,14 +17,13 @@ if TYPE_CHECKING:
 
 
 @cli.command
-def withdraw(
+async def withdraw(
     joining: network.Joining,
     name: Annotated[list[str] | None, typer.Option(help="Only this agent. May be repeated.")] = None,
     unstake: Annotated[bool, typer.Option("--unstake", help="Give notice on stakes, to collect them later.")] = False,
     ipfs: network.IpfsOption = None,
-    allow_private: network.PrivateFlag = False,
     as_json: cli.JsonFlag = False,
-) -> None:
+) -> int:
     """Collect what the state folder's agents are owed: fees, refunds, late answers, and the deposits of channels."""
     store, state = network.store(ipfs), network.folder(joining.state)
     if joining.deployment == network.DEPLOYMENT and not network.DEPLOYMENT.exists():
@@ -33,16 +31,12 @@ def withdraw(
         if others:
             raise InputError(f"{state} holds several deployment files; name one with --deployment")
 
-    async def run() -> "Settled":
-        async with joining.world(transport="http", allow_private=allow_private, store=store) as world:
-            settled = await _collect(world, _registered(world, state, name or []))
-            for service in world.services if unstake else ():
-                await service.unstake()
-            for late in (late for proxy in world.proxies for late in proxy.recovered):
-                cli.note(f"Finished an exchange with {late.agent} from an earlier run: {late}")
-        return settled
-
-    settled = asyncio.run(run())
+    async with joining.world(transport="http", store=store) as world:
+        settled = await _collect(world, _registered(world, state, name or []))
+        for service in world.services if unstake else ():
+            await service.unstake()
+        for late in (late for proxy in world.proxies for late in proxy.recovered):
+            cli.note(f"Finished an exchange with {late.agent} from an earlier run: {late}")
     withdrawn, problems = settled.withdrawn, settled.problems
     if as_json:
         amounts = {agent: str(wei) for agent, wei in withdrawn.items()}
@@ -53,7 +47,7 @@ def withdraw(
         cli.say(f"Withdrew {sum(withdrawn.values()):,} wei in all.")
         for problem in problems:
             cli.complain(problem)
-    raise typer.Exit(2 if any(isinstance(problem, InputError) for problem in problems) else int(bool(problems)))
+    return 2 if any(isinstance(problem, InputError) for problem in problems) else int(bool(problems))
 
 
 def _registered(world: "dmas.World", state: Path, names: list[str]) -> "list[AgentFolder]":

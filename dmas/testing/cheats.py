@@ -21,7 +21,7 @@ from dmas.protocol.errors import DmasError, InputError, PeerError, Reverted
 from dmas.protocol.ids import AgentRef, bytes_of
 from dmas.protocol.messages import Delivery, Notice, frame
 from dmas.protocol.replies import Answer, Reply, Request
-from dmas.settlement import ON_CHAIN, PAID, settlement_named
+from dmas.settlement import ON_CHAIN, settlement_named
 from dmas.settlement.channel.vouchers import Voucher
 from dmas.settlement.dishonest import COLLECT_SILENTLY as COLLECT_SILENTLY
 from dmas.settlement.dishonest import DENY_RESPONSE as DENY_RESPONSE
@@ -268,7 +268,7 @@ async def play(world: World, attack: str, settlement: str, *, fee: int = 1_000) 
 
 async def play_all(world: World, *, fee: int = 1_000) -> list[Outcome]:
     """`play` every attack in every settlement in which it can be tried."""
-    offered = ON_CHAIN if world.contracts.has_warranty else PAID
+    offered = [mode for mode in ON_CHAIN if world.contracts.has_warranty or not settlement_named(mode).judged]
     return [await play(world, name, mode, fee=fee) for name in ATTACKS for mode in ATTACKS[name] if mode in offered]
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 from dmas import __version__
 from dmas.catalog.populate import COURSE_AGENTS
 from dmas.catalog.rows import read_agents
+from dmas.chain.artifacts import COMPILED
 from dmas.cli import main
 from dmas.cli.lab import copy_course
 
@@ -45,7 +47,10 @@ def test_ask_shows_the_tree_and_the_answer(dmas):
     done = dmas("ask", "Convert 5 miles to kilometers")
     assert (done.returncode, done.stderr) == (0, "")
     assert "1. quantities  referral" in done.stdout and "`- 2. units    answer" in done.stdout
-    assert "Cost to you: " in done.stdout and done.stdout.endswith("units: 5 mi = 8.04672 km\n")
+    cost = re.search(r"you under paper: (\S+) gwei, of which (\S+) gwei in fees and (\S+) gwei for", done.stdout)
+    total, fees, gas = (int(amount.replace(",", "")) for amount in cost.groups())
+    assert total == fees + gas and fees == 200_000 < gas and " wei" not in done.stdout
+    assert done.stdout.endswith("units: 5 mi = 8.04672 km\n")
 
 
 def test_the_version(dmas):
@@ -96,21 +101,21 @@ def test_doctor(dmas):
 
 
 @pytest.mark.needs("node", "npm")
-def test_the_committed_build_is_not_stale(dmas):
-    assert dmas("compile", "--check").stdout == "compiled.json is up to date\n"
+def test_the_committed_build_is_not_stale(dmas, folder):
+    assert dmas("compile", "--out", "fresh.json").returncode == 0
+    assert (folder / "fresh.json").read_bytes() == COMPILED.read_bytes(), "`dmas compile` builds it again"
 
 
 @pytest.mark.full
 @pytest.mark.needs("node", "npm")
 def test_compiling_ones_own_file(dmas, tmp_path):
     source = "// SPDX-License-Identifier: MIT\npragma solidity ^0.8.0;\ncontract Mine { uint public x = %s; }"
-    for value, options, status, told in [
-        ("1", [], 0, "Mine"),
-        ("2", ["--check"], 1, "stale"),
-        ("?", [], 2, "Mine.sol:3"),
+    for value, status, told in [
+        ("1", 0, "Mine"),
+        ("?", 2, "Mine.sol:3"),
     ]:
         (tmp_path / "Mine.sol").write_text(source % value)
-        done = dmas("compile", "Mine.sol", "--out", "mine.json", *options)
+        done = dmas("compile", "Mine.sol", "--out", "mine.json")
         assert done.returncode == status and told in done.stdout + done.stderr
 
 
@@ -147,7 +152,7 @@ def test_ask_with_a_trust_model_and_a_grade_of_the_users(dmas, folder):
 def test_solve_shows_each_step_and_the_answer(dmas):
     done = dmas("solve", "hello {hello}", "--agents", "agents.csv")
     assert done.returncode == 0 and "\x1b" not in done.stdout
-    assert done.stdout.startswith("1. hello\n   loud: HELLO") and "Total: 6 wei in fees" in done.stdout
+    assert done.stdout.startswith("1. hello\n   loud: HELLO") and "0.000000006 gwei in fees" in done.stdout
 
 
 def test_solve_says_why_there_is_no_answer(dmas):

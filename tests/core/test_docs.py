@@ -96,10 +96,13 @@ class Reader:
         return self.capsys.readouterr().out
 
     async def console(self, block):
-        """Gas varies with a transaction's random bytes, so its last three digits are left out."""
+        """Gas varies with a transaction's random bytes, so amounts are rounded to thousands."""
         shown, said = re.sub(r"^\$ .*\n", "", block.code, flags=re.M), await self.sh(block)
-        varying = r",\d{3}\b(?!,)|(?<=Cost to you: \d{3}),[\d,]+"  # the cost has the same digits, in gwei
-        assert re.sub(varying, "", shown) in re.sub(varying, "", said)
+
+        def rounded(text):
+            return re.sub(r"\d+(,\d{3})+", lambda amount: str(round(int(amount[0].replace(",", "")), -3)), text)
+
+        assert rounded(shown) in rounded(said)
 
     async def yaml(self, block):
         """A scenario. Whatever it names in `mine.py` is there."""

@@ -140,7 +140,7 @@ async def command(strangers, alice, text, doctor):
     running, printed = [], io.StringIO()
     strangers.world.deployment.but(rpc="http://node.invalid").save("deployment.json")
     with pytest.MonkeyPatch.context() as patch, redirect_stdout(printed), redirect_stderr(printed):
-        patch.setattr(ask_command, "asyncio", SimpleNamespace(run=lambda work: running.append(work) or 0))
+        patch.setattr(ask_command.cli, "asyncio", SimpleNamespace(run=lambda work: running.append(work) or 0))
         patch.setattr(dmas.World, "create", strangers.join)
         patch.setattr("dmas.cli.network.require_blocks", lambda *node: asyncio.sleep(0))
         app(["ask", text, "--deployment", "deployment.json"], standalone_mode=False)

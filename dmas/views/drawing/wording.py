@@ -6,25 +6,15 @@ import unicodedata
 from decimal import Decimal, DecimalException
 from numbers import Integral, Real
 
+from dmas.protocol.amounts import in_gwei as in_gwei
+from dmas.protocol.amounts import money as money
 from dmas.protocol.errors import InputError, describe
 from dmas.protocol.limits import ETHER, GWEI, MAX_WEI
 
 _LONG_HEX = re.compile(r"\b(0x[0-9a-fA-F]{6})[0-9a-fA-F]{30,}([0-9a-fA-F]{4})\b")
 _THOUSANDS = re.compile(r"(?<!\b0),(?=\d{3}(?!\d))")  # any other comma may be a decimal mark
 _AMOUNT = re.compile(r"(.*?)\s*(wei|gwei|eth)?", re.IGNORECASE | re.DOTALL)
-_IN_WEI = re.compile(r"\b(\d[\d,]{0,100}) wei\b|(?<= wei, and )(\d[\d,]{0,100})(?= is left)")
 _UNITS = {"wei": 1, "gwei": GWEI, "eth": ETHER}
-
-
-def money(wei: int) -> str:
-    """An amount of wei, written exactly in gwei, which is the unit of every view."""
-    whole, part = divmod(abs(int(wei)), GWEI)
-    return f"{'-' * (wei < 0)}{whole:,}.{part:09}".rstrip("0").rstrip(".") + " gwei"
-
-
-def in_gwei(message: str) -> str:
-    """An error's message, with its amounts in the unit of the views."""
-    return _IN_WEI.sub(lambda amount: money(int((amount[1] or amount[2]).replace(",", ""))), message)
 
 
 def wei_in(typed: str, what: str) -> int | None:

@@ -1,4 +1,4 @@
-"""Tables of blocks, gas, money and exchanges."""
+"""Tables of blocks, gas, money and exchanges. A fee is read from the buyer's record, which follows the chain."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -9,15 +9,17 @@ from dmas.agents.proxy import ProxyAgent
 from dmas.discovery.solving import Solution
 from dmas.protocol.capability import Profile
 from dmas.protocol.errors import InputError
-from dmas.protocol.events import ExchangeEnded, Outcome, StepDone, Transaction
+from dmas.protocol.events import Event, ExchangeEnded, Outcome, StepDone, Transaction
+from dmas.protocol.ids import hex_of
 from dmas.protocol.plural import count
 from dmas.protocol.replies import Exchange, Referral, Reply
 from dmas.settlement.channel.vouchers import Voucher
+from dmas.settlement.records import PurchaseRecord, Stage
 from dmas.views.drawing.picture import Picture
 from dmas.views.drawing.tables import Table
 from dmas.views.drawing.wording import clipped, in_gwei, money, words
-from dmas.views.fees import fee_now, outcome_now, records_of
 from dmas.views.runs import Run, events_of, only, require
+from dmas.world import World
 
 
 def blocks(run: Run, last: int = 12) -> Table:
@@ -67,7 +69,7 @@ def vouchers(proxy: ProxyAgent, replies: Iterable[Reply]) -> Table:
     """What `proxy` signed to pay for these replies in a channel."""
     require(proxy, ProxyAgent, "a buyer")
     records = [proxy.record_of(reply) for reply in replies]
-    if any(record.settlement != "channel" for record in records):
+    if not all(record.request_proof for record in records):
         raise InputError("only a reply that was bought through a channel has a voucher")
     fields = {"sequence", "total", "fee", "lock", "root"}
     return _priced([Voucher.decode(r.proof).model_dump(include=fields) for r in records], "total", "fee")
@@ -163,6 +165,42 @@ def said(exchange: Exchange) -> tuple[Outcome, str, str]:
         text = ", ".join(party.name for party in ended.referred) or ended.summary
     record = records_of(exchange).get(exchange.id)
     return *outcome_now(exchange.outcome, text, record), fee_now(record)
+
+
+def records_of(run: Run) -> dict[str | None, PurchaseRecord]:
+    """By the id of the exchange. Bare events have no records, and neither has a closed world."""
+    if isinstance(run, World):
+        journals = [] if run.closed else [proxy.journal for proxy in run.proxies]
+        return {hex_of(r.id): r for journal in journals for r in journal.entries("purchase", PurchaseRecord)}
+    if record := getattr(run, "record", None):
+        return {run.id: record}
+    parts = (
+        [run.exchange] if hasattr(run, "exchange") and not isinstance(run, Event) else getattr(run, "exchanges", run)
+    )
+    return {k: r for part in parts for k, r in records_of(part).items()} if isinstance(parts, Iterable) else {}
+
+
+def fee_now(record: PurchaseRecord | None) -> str:
+    """The fee in words: the amount, and whether a contract holds it or has refunded it."""
+    if record is None or not record.cost:
+        return f"{money(record.response.fee)}, refunded" if record and was_refunded(record) else money(0)
+    amounts = money(record.response.fee) + (f" and a bond of {money(record.bond)}" if record.bond else "")
+    until = "the challenge ends" if record.objection else "the key comes"
+    return f"{amounts}, held until {until}" if record.held else amounts
+
+
+def was_refunded(record: PurchaseRecord) -> bool:
+    """Whether a fee was paid or promised, and is the buyer's again."""
+    return record.standing == "void" and bool(record.proof or any(sent.value for sent in record.transactions))
+
+
+def outcome_now(outcome: Outcome, text: str, record: PurchaseRecord | None) -> tuple[Outcome, str]:
+    """An exchange's outcome and text, corrected for a challenge or a key that came after it had ended."""
+    if record and record.objection and record.stage != Stage.DONE:
+        return "failed", record.cheat or text
+    if record and record.stage == Stage.DONE and record.cost and outcome == "failed" and not record.cheat:
+        return outcome, "the reply came late, and the buyer has it now"
+    return outcome, text
 
 
 def _priced(rows: list[dict[str, Any]], *columns: str) -> Table:

@@ -79,9 +79,7 @@ _DISPLAYS: dict[type, Callable[[Any], str | None]] = {
     Profile: profile_card,
     Capability: lambda capability: listings.schema(capability).markup,
     Exchange: _exchange,
-    Answer: _reply,
-    Referral: _reply,
-    Decline: _reply,
+    **dict.fromkeys((Answer, Referral, Decline), _reply),
     Discovery: _discovery,
     Solution: _solution,
 }

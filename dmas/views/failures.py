@@ -28,15 +28,16 @@ def refused(kind: type[DmasError] = DmasError) -> Iterator[None]:
     try:
         yield
     except kind as error:
-        display(Html(_card(error), printable(words(error))))
+        display(Html(error_card(error), printable(words(error))))
     else:
         hint = "If cells were run twice or out of order, restart the kernel and run them from the top."
         raise AssertionError(f"the block was meant to raise {kind.__name__}, and it went through. {hint}")
 
 
 def error_card(error: BaseException, remark: str = "") -> str:
-    """An error's name and cause, and the lines of the user's own code that led to it."""
-    return _card(error, remark, "".join(f"<code>{paragraph(line)}</code>" for line in _own_lines(error)))
+    """An error's name and cause, and the lines of the user's own functions that led to it."""
+    lines = "".join(f"<code>{paragraph(line)}</code>" for line in _own_lines(error))
+    return card(BAD, f"✕ {type(error).__name__}", remark, paragraph(abridged(in_gwei(str(error)))) + lines)
 
 
 def show_briefly(shell: InteractiveShell, *raised: Any, tb_offset: int | None = None) -> None:
@@ -44,10 +45,6 @@ def show_briefly(shell: InteractiveShell, *raised: Any, tb_offset: int | None = 
     for line in _own_lines(raised[1]):
         raised[1].add_note(line)
     shell.showtraceback(raised, exception_only=True)
-
-
-def _card(error: BaseException, remark: str = "", lines: str = "") -> str:
-    return card(BAD, f"✕ {type(error).__name__}", remark, paragraph(abridged(in_gwei(str(error)))) + lines)
 
 
 def _own_lines(error: BaseException) -> list[str]:

@@ -236,6 +236,12 @@ explorer.agent.value = own[1].did
 explorer""",
     "stepper": """oracle = await world.add_service("oracle", lambda request: "yes", fee=7 * 10**9)
 (stepper := await views.stepper(world, oracle, "hello", settlement="escrow"))""",
+    "cheats": """from dmas.testing import cheats
+checker, price = await world.deploy("Factoring"), {"fee": 7 * 10**9}
+liar = await world.add_service("liar", lambda r: "7 x 14", judge=checker, settlements=cheats.UNCHECKED, **price)
+mallory = await world.add_service("mallory", lambda r: "hi", settlements=cheats.WITHHOLD_KEY, **price)
+display(await views.stepper(world, liar, "Factor 91", settlement="warranty"))
+await views.stepper(world, mallory, "hi")""",
     "skip": "await world.chain.skip(151)",
     "settle": "_ = await world.settle()",
     "switch": "own[1].online = not own[1].online",
@@ -306,23 +312,46 @@ async def test_the_widgets_agree_with_the_chain_whatever_is_pressed_and_run(tmp_
         for action in ("stuck", "Run"):
             await do(action)
         await expect(explorer).to_contain_text("Under way")
-        await play("explorer", "channel")
+        await play("explorer", "channel", *["Next"] * 6)
+        await expect(stepper).to_contain_text("The deposit: ")
+        await play("settle", "Tamper", "Next")
+        await expect(stepper).to_contain_text("No gain")
+        await do("cheats")
+        await meet_two_cheats(*[outputs["cheats"].locator(".dmas").nth(at) for at in range(2)], tmp_path)
 
         weights = {"Next": 14, "Tamper": 4, "Restart": 1, "paper": 1, "escrow": 1, "channel": 1, "skip": 3, "settle": 2}
         weights |= {"Run": 1, "Step": 2, "Stop": 1, "Switch": 1, "switch": 1, "reprice": 1, "explorer": 1}
         await play(*chance.choices(list(weights), weights.values(), k=40))
 
 
-async def test_a_partly_run_notebook_keeps_its_widget_over_a_reload(tmp_path, monkeypatch):
+async def meet_two_cheats(liar, mallory, folder):
+    for widget, steps in ((liar, 9), (mallory, 6)):
+        for step in range(1, steps + 1):
+            await expect(widget).to_contain_text(f"Next: step {step},")
+            await button(widget, "Next").click()
+    await expect(liar).to_contain_text(re.compile("has it back.*✕ failed.*fee 7 gwei, refunded"))
+    await expect(liar).not_to_contain_text("held until")
+    await expect(mallory).to_contain_text("The fee is lost")
+    await expect(mallory).to_contain_text(re.compile("buyer✓ question✕ answer✕ key.*seller✓ question✓ answer✓ key"))
+    await liar.screenshot(path=folder / "stepper-after-a-refund.png")
+
+
+async def test_a_partly_run_notebook_keeps_its_widget_and_its_picture_over_a_reload(tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "data"))  # where the server will look for signatures
     trust_course()
-    (path := tmp_path / "mine.ipynb").write_bytes((paths.NOTEBOOKS / "07_fair_and_fast.ipynb").read_bytes())
+    (path := tmp_path / "mine.ipynb").write_bytes((paths.NOTEBOOKS / "03_discovery.ipynb").read_bytes())
     cells = nbformat.read(path, as_version=4).cells
-    needed = ("World.create(limits", "def upper", "shout = await", "def payouts", "views.stepper")
-    async with open_notebook(path, tmp_path) as page:
-        for at, cell in enumerate(cells):
-            if cell.cell_type == "code" and any(text in cell.source for text in needed):
+    last = next(at for at, cell in enumerate(cells) if "views.explorer" in cell.source)
+    async with open_notebook(path, tmp_path, height=1400) as page:
+        for at in range(last + 1):
+            if cells[at].cell_type == "code":
                 await run_cell(page, at)
+        output = page.locator(".jp-Cell").nth(last)
+        await expect(output.locator(".dmas")).to_contain_text("Ended")
+        await output.locator(".dmas").screenshot(path=tmp_path / "explorer.png")  # the manual's picture
         await save_and_reload(page)
-        await button(page.locator(".dmas"), "Next").click()
-        await expect(page.locator(".dmas")).to_contain_text("Next: step 2,")
+        await output.locator(".dmas-lane select").first.select_option(label="cheapest first")
+        await button(output, "Step").click()
+        await expect(output.locator("img")).to_have_attribute("src", re.compile(r"1\.%20cheapest%20first"))
+        await save_and_reload(page)
+    assert "1. cheapest first" in nbformat.read(path, as_version=4).cells[last].outputs[-1].data["image/svg+xml"]

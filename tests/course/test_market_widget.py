@@ -38,19 +38,19 @@ async def test_random_presses(seed):
         good = good if failed else [menu.value for menu in widget.menus]
         model, attack, friends, fee, market_seed = good
         assert ("KeyError" in widget.notice.value, "Running" in widget.notice.value) == (failed, False)
-        assert "<img" not in widget.notice.value + widget.heading.value + widget.picture.svg
-        assert shown(widget.heading).startswith(f"{model} against {attack}, round {widget.round.value} of 6")
+        assert "<img" not in widget.notice.value + widget.floor.value + widget.picture.svg
+        assert shown(widget.floor).startswith(f"{model} against {attack}, round {widget.round.value} of 6")
 
         model = "beta" if model == IMAGE else model
         truth = await dmas.market(model, attack, market_seed, friends=friends, fee=fee, **TINY)
         so_far = truth.purchases[(truth.purchases["round"] < widget.round.value) & ~truth.purchases["fake"]]
         last = so_far[so_far["round"] == widget.round.value - 1]
         assert shown(widget.floor).count("✕") == (~last["good"]).sum()
-        badges = re.findall(r'font-weight="bold">(\d+)<', widget.floor.value)[:-1]  # the last is the key's
+        badges = re.findall(r'font-weight="bold">(\d+)<', widget.floor.value)
         assert sorted(map(int, badges)) == sorted(last["seller"].value_counts())
         assert f"Bad purchases: {(~so_far['good']).mean():.0%} so far" in shown(widget.course)
         figure = re.search(r"attacker's profit: (\S+) gwei", shown(widget.course))[1]
-        wei = int(figure.replace("−", "-").replace(",", "")) * dmas.GWEI
+        wei = int(figure.replace(",", "")) * dmas.GWEI
         assert wei == pytest.approx(truth.rounds["profit"][: widget.round.value].sum(), rel=0.006)
 
 

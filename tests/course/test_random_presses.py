@@ -40,7 +40,7 @@ async def test_the_explorer(world, alice, seed):
     sellers.append(await world.add_router("guide", sellers[:2], selector=lambda text, agents: agents, fee=GWEI))
     widget = await views.explorer(world, alice, "a", start=sellers[:1:-1], strategies={"mine": last_first}, pause=0)
     menus = [side.strategy for side in widget.sides]
-    choices = {widget.text: ["a", "b", "c"], widget.budget: ["", "", "3", "lots"], widget.joined: widget.joined.options}
+    choices = {widget.text: ["a", "b", "c"], widget.budget: ["", "", "3", "lots"]}
     choices |= {widget.limits["answers"]: [0, 1, 2], widget.limits["exchanges"]: [0, 2, 3]}
     choices |= {menu: menu.options for menu in menus}
     buttons = [widget.run, *[widget.step] * 5, widget.stop, widget.switch, widget.revoke, widget.cancel]
@@ -76,8 +76,8 @@ async def test_the_explorer(world, alice, seed):
             assert widget.replay.value == widget.replay.max
             assert control is widget.step or not any(lane.live for lane in widget.lanes)
         visits = [event for event in widget.lanes[0].events if isinstance(event, Visited) and event in new]
-        if resumed and at_the_end and visits:
-            assert f"Next: {visits[0].agent.name}" in promised
+        if resumed and at_the_end and visits and "first:" in promised:
+            assert promised.split("first: ")[1].startswith(visits[0].agent.name)
         assert ("other inputs" in widget.notice.value) <= (form() != frozen)
 
         for side, lane in zip(widget.sides, widget.lanes, strict=True):
@@ -152,7 +152,7 @@ async def test_the_registry_browser(world, shout, seed):
     chance, widget = random.Random(seed), await views.registry(world)
     choices = {widget.name: ["owl", "lark", "wren", ""], widget.fee: ["", "0.5", "7 wei", "lots"]}
     choices |= {widget.search: ["", "", "owl", "r", "nobody"], widget.answer: ["hoot", "tweet"]}
-    buttons = [*[widget.register, widget.revoke, widget.confirm] * 2, widget.cancel, widget.reload]
+    buttons = [*[widget.register, widget.revoke, widget.confirm] * 2, widget.cancel]
     fees, revoked, asked, widget.answer.value = {shout.did: 1_000}, set(), None, "hoot"
     for _ in range(150):
         control, before, chosen = (

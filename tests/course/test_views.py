@@ -16,7 +16,7 @@ from dmas.protocol.events import Party, Referred, SearchStarted, Visited
 from dmas.testing import cheats
 from dmas.views.diagrams import graph, layout
 from dmas.views.diagrams.knowledge import facts
-from dmas.views.diagrams.progress import Progress
+from dmas.views.diagrams.progress import FIRST, Progress
 from dmas.views.displays import html_of
 from dmas.views.drawing.picture import text_width
 from tests.course.worlds import BREADTH_FIRST, DEPTH_FIRST, HOSTILE, IMAGE, MATH, add_hostile
@@ -85,7 +85,7 @@ async def test_the_graph_numbers_the_visits_and_knows_who_is_next(alice, hotels,
     assert drawn[drawn.index("↺") + 1] == "top"
     for at, event in enumerate(found.events):
         if isinstance(event, Visited):
-            assert Progress.of(found.events[:at]).waiting[0][1] == event.agent.did
+            assert Progress.of(found.events[:at], strategy is dmas.dfs).waiting[0][1] == event.agent.did
 
 
 async def test_no_label_overlaps_among_32_agents(world):
@@ -114,7 +114,7 @@ def test_a_crowded_graph_draws_an_agent_where_it_was_reached():
     for depth, (referrer, agent) in enumerate(pairwise([None, root, near, far, shared])):
         heard.append(Visited(agent=agent, depth=depth, referrer=referrer, **common))
     nodes = layout.lay_out([Progress.of(heard)]).nodes
-    assert [node.edge for node in nodes] == list(pairwise([None, root.did, near.did, far.did, shared.did]))
+    assert [node.edge for node in nodes] == list(pairwise([FIRST, root.did, near.did, far.did, shared.did]))
 
 
 def test_a_huge_referral_is_cut_down_to_those_that_were_asked():
@@ -143,6 +143,7 @@ async def test_the_sequence_shows_how_the_envelope_came(world, shout, settlement
     for size, enclosed in [(5, True), (20_000, False)]:
         drawn = " ".join(texts(views.sequence(await bob.ask(shout, "a" * size))))
         assert ("notice with the envelope" in drawn, "envelope request" in drawn) == (enclosed, not enclosed)
+        assert ("signs a voucher" in drawn) == (settlement == "channel")
 
 
 async def test_the_sequence_shows_a_wait_for_room(alice, shout):

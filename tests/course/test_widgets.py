@@ -38,23 +38,22 @@ async def test_the_explorer_opens_on_both_searches_and_replays_them(explorer):
     assert "a bed at the hostel" in explorer.sides[1].replies.value
 
 
-async def test_step_makes_one_visit_and_stop_ends_the_search(explorer):
-    for steps in (1, 2):
-        explorer.step.click()
-        await until(lambda steps=steps: all(len(asked(lane)) == steps for lane in explorer.lanes))
+async def test_step_makes_one_exchange_and_stop_ends_the_search_and_run_goes_on(explorer):
+    for _ in range(2):
+        await click(explorer, explorer.step)
     await click(explorer, explorer.stop)
     assert [asked(lane) for lane in explorer.lanes] == [["top", "far"]] * 2
     assert [Progress.of(lane.events).reason for lane in explorer.lanes] == ["stopped"] * 2
     assert "Ended: it was stopped" in shown(explorer.sides[0].status)
 
-
-async def test_run_goes_on_from_a_step(explorer):
-    explorer.step.click()
-    await until(lambda: len(asked(explorer.lanes[0])) == 1)
-    first = explorer.lanes[0]
+    explorer.sides[1].strategy.value = "breadth-first, a level at once"
+    for _ in range(2):
+        await click(explorer, explorer.step)
+    lanes = explorer.lanes
+    assert asked(lanes[1]) in (["top", "far"], ["top", "hostel"]), "one of a level, too"
     await click(explorer, explorer.run)
-    assert explorer.lanes[0] is first
-    assert asked(first) == DEPTH_FIRST
+    assert explorer.lanes is lanes
+    assert (asked(lanes[0]), sorted(asked(lanes[1]))) == (DEPTH_FIRST, sorted(DEPTH_FIRST))
 
 
 async def test_a_double_click_searches_once_and_obeys_tau(world, explorer):
@@ -64,28 +63,27 @@ async def test_a_double_click_searches_once_and_obeys_tau(world, explorer):
     assert sum(isinstance(event, dmas.events.SearchStarted) for event in world.events[before:]) == 2
 
 
-async def test_all_of_tau_and_the_budget(explorer):
-    explorer.limits["answers"].value, explorer.limits["exchanges"].value = 1, 5
-    explorer.joined.index, explorer.budget.value = 1, "1"
+async def test_tau_and_the_budget(explorer):
+    explorer.limits["exchanges"].value, explorer.budget.value = 5, "1"
     await click(explorer, explorer.run)
     assert asked(explorer.lanes[0]) == DEPTH_FIRST[:5]
     assert "BudgetExceeded" in explorer.sides[0].replies.value
     assert "1 answer · 4 exchanges · fees 1 gwei" in shown(explorer.sides[0].status)
-    assert "τ held: (1 answer & 5 visits)" in shown(explorer.sides[0].status)
+    assert "τ held: after(exchanges=5)" in shown(explorer.sides[0].status)
 
-    explorer.limits["answers"].value = explorer.limits["exchanges"].value = 0
+    explorer.limits["exchanges"].value = 0
     await click(explorer, explorer.run)
     assert "Ended: the budget ran out, with 3 agents too dear to ask" in shown(explorer.sides[0].status)
 
 
-async def test_a_students_strategy_gets_its_true_next_agent_and_ending(world, alice, hotels):
+async def test_a_students_strategy_gets_no_stack_and_its_true_ending(world, alice, hotels):
     async def dfs(search):  # the name of a built-in one, and another order
         await search.visit((await search.visit(search.start[0]))[-1])
 
     explorer = await views.explorer(world, alice, "a bed", start=hotels[:1], strategies={"mine": dfs}, pause=0)
     explorer.sides[0].strategy.value = "mine"
     await click(explorer, explorer.step)
-    assert "Paused. Next: hostel Not yet taken: far hostel" in shown(explorer.sides[0].status)
+    assert "Paused Not yet taken: far hostel" in shown(explorer.sides[0].status)
     await click(explorer, explorer.step)
     assert "Ended: the strategy returned, with 1 agent not asked" in shown(explorer.sides[0].status)
 
@@ -94,11 +92,12 @@ async def test_stop_ends_a_strategy_that_never_returns_and_a_timeout_ends_a_paus
     async def endless(search):
         while True:
             await search.visit(search.start[0])
+            await asyncio.sleep(0.01)
 
     explorer = await views.explorer(world, alice, "hi", start=[shout] * 2, strategies={"mine": endless}, pause=0)
     explorer.sides[0].strategy.value, explorer.limits["seconds"].value = "mine", 1
     await click(explorer, explorer.step)
-    await until(lambda: "τ held: 1 second" in shown(explorer.sides[1].status))
+    await until(lambda: "τ held: after(seconds=1)" in shown(explorer.sides[1].status))
     await click(explorer, explorer.stop)
     assert "Ended: it was stopped" in shown(explorer.sides[0].status)
 
@@ -131,13 +130,13 @@ async def test_the_search_goes_round_agents_that_are_off_or_revoked(world, explo
     assert ended == [("top", "referral"), ("far", "referral"), ("near", "failed"), ("tent", "answer")]
 
 
-@pytest.mark.parametrize("typed", ["lots", "-1", "nan", "1e999999999", "0.0000000001", "1,5", "0,500"])
-async def test_a_bad_budget_is_shown_in_place_and_loses_nothing(world, alice, shout, typed):
+async def test_a_bad_budget_is_shown_in_place_and_loses_nothing(world, alice, shout):
     explorer = await views.explorer(world, alice, "hi", start=[shout])
-    explorer.budget.value = typed
-    await click(explorer, explorer.run)
-    assert "the budget is a number of gwei" in explorer.notice.value
-    assert asked(explorer.lanes[0]) == ["shout"]
+    for typed in ("lots", "-1", "nan", "1e999999999", "0.0000000001", "1,5", "0,500"):
+        explorer.budget.value = typed
+        await click(explorer, explorer.run)
+        assert "the budget is a number of gwei" in explorer.notice.value, typed
+        assert asked(explorer.lanes[0]) == ["shout"]
 
 
 async def test_a_strategy_that_raises_and_a_closed_world_are_shown_in_place(world, alice, shout):
@@ -216,7 +215,8 @@ async def test_the_stepper_shows_a_challenge(world, answer, settlements, ruling,
         await click(stepper, stepper.next)
     assert "Next: step 8, challenge" in shown(stepper.story) and "no longer be challenged" in shown(stepper.money)
     await click(stepper, stepper.next)
-    assert ruling in stepper.notice.value and "challenge the answer" in stepper.diagram.value
+    assert (holder if ruling == "Upheld" else "a defence that has not come") in shown(stepper.money)
+    assert "challenge the answer" in stepper.diagram.value
     assert ("the checker accepted" in shown(stepper.cards)) == (ruling == "Upheld")
     await click(stepper, stepper.next)
     assert shown(stepper.money).endswith(holder) and stepper.next.disabled
@@ -251,8 +251,8 @@ async def test_the_stepper_tries_every_trick_and_then_finishes_honestly(world, s
     assert ("no such channel" if settlement == "channel" else "ledger holds no request") in verdicts[1]
     assert "The fee: 0.000001 gwei shout has it" in shown(stepper.money)
     assert await shout.owed() == 1_000
-    assert "in escrow" not in stepper.cards.value
-    assert ("Voucher 1" in stepper.cards.value) == ("The deposit" in stepper.money.value) == (settlement == "channel")
+    assert "it waits" not in stepper.cards.value
+    assert ("A voucher" in stepper.cards.value) == ("The deposit" in stepper.money.value) == (settlement == "channel")
     assert re.findall(r">(\d)<", stepper.diagram.value) == list("1234567")
     assert stepper.diagram.value.count("✕") == stepper.diagram.value.count("stroke-dasharray") == 7
     assert "HELLO" in stepper.diagram.value

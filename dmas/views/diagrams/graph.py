@@ -7,7 +7,7 @@ from dmas.protocol.errors import InputError
 from dmas.protocol.ids import AgentRef, did_of
 from dmas.protocol.plural import count
 from dmas.views.diagrams.layout import NODE_HEIGHT, Layout, Node, lay_out
-from dmas.views.diagrams.progress import Progress
+from dmas.views.diagrams.progress import FIRST, Progress
 from dmas.views.drawing.palette import BAD, INK, MUTED, NEUTRAL, OUTCOMES, PAPER, PROXY, RULE, SERVICE
 from dmas.views.drawing.picture import Canvas, Picture, side_by_side, text_width
 from dmas.views.runs import Run, events_of
@@ -24,7 +24,7 @@ def delegation(run: Run | Mapping[str, Run], world: World | None = None) -> Pict
         raise InputError("there is no search to draw")
     searches = {str(name): Progress.of(events_of(each)) for name, each in named.items()}
     services = services_of(world) if world else []
-    start = [did for search in searches.values() for referrer, did in search.offered if referrer is None]
+    start = [did for search in searches.values() for referrer, did in search.offered if referrer == FIRST]
     layout = lay_out(list(searches.values()), services, start)
     pictures = {name: draw(layout, search, absent(world) if world else {}) for name, search in searches.items()}
     return with_legend(side_by_side("Delegation graphs", pictures) if isinstance(run, Mapping) else pictures[""])
@@ -39,9 +39,8 @@ def network(world: World, start: Iterable[AgentRef] = ()) -> Picture:
 def services_of(world: World) -> list[Profile]:
     """Every registered seller, revoked or not, oldest first."""
     directory = world.contracts.directory
-    places = {address: at for at, address in enumerate(directory.records)}
     services = (profile for profile in directory.everyone() if profile.capability.type == "ServiceAgent")
-    return sorted(services, key=lambda profile: places[profile.address])
+    return sorted(services, key=lambda profile: directory.records[profile.address].rank)
 
 
 def absent(world: World) -> dict[str, str]:

@@ -5,14 +5,13 @@ from typing import Literal, NamedTuple
 
 from dmas.agents.purchase import Purchase
 from dmas.agents.service import ServiceAgent
-from dmas.chain.indexes import ChannelState
 from dmas.chain.watcher import Log
 from dmas.protocol.errors import InputError, PeerError
 from dmas.protocol.events import Message, StepDone, Stored
 from dmas.protocol.messages import Body
 from dmas.protocol.plural import count
-from dmas.settlement.channel.vouchers import Voucher, split_request_proof
 from dmas.settlement.records import Deal, Sale, Stage
+from dmas.views.accounts import was_refunded
 from dmas.views.drawing.palette import CHAIN, INK, MUTED, PANEL, PAPER, PROXY, RULE, SERVICE, STORE
 from dmas.views.drawing.picture import COLUMN, Canvas, Picture, fitted, wrapped
 from dmas.views.drawing.wording import abridged, money, words
@@ -34,45 +33,29 @@ class Fact(NamedTuple):
 
 def fee_place(purchase: Purchase) -> tuple[Holder, str]:
     """Who has the fee now according to the chain, and that in words."""
-    settlement, channel, voucher = purchase.settlement, channel_of(purchase), voucher_of(purchase)
-    claimed, fulfilled = _saw(purchase, "Claimed"), _saw(purchase, "Fulfilled")
-    redeemed = (
-        channel and voucher and channel.sequence >= voucher.sequence and channel.paid >= voucher.total + voucher.fee
-    )
-    if (
-        redeemed
-        or _saw(purchase, "Paid")
-        or (claimed and not settlement.judged)
-        or (fulfilled and not settlement.locked)
-    ):
+    record, settlement = purchase.record, purchase.settlement
+    collected = published(purchase) if settlement.locked else record.cost
+    if _saw(purchase, "Paid") or (collected and not settlement.judged):
         return "seller", f"{purchase.service.name} has it"
-    if _saw(purchase, "Refunded") or (voucher and channel and channel.closed):
-        return "buyer", f"{purchase.proxy.name} has it back"
+    if not record.cost:
+        return "buyer", f"{purchase.proxy.name} {'has it back' if was_refunded(record) else 'has not paid it'}"
     if _saw(purchase, "Upheld"):
         return "contract", "the judge has accepted an answer, so it can go only to the seller"
     if _saw(purchase, "Challenged"):
-        return "contract", "it waits, with a bond, for a defence"
-    if claimed:
+        return "contract", "it waits, with a bond, for a defence that has not come"
+    if published(purchase):
         return "contract", "it waits until the answer can no longer be challenged"
-    if fulfilled or voucher:
-        return "contract", f"it waits in {'the deposit' if voucher else 'escrow'} for the secret s"
-    return "buyer", f"{purchase.proxy.name} has not paid it"
-
-
-def channel_of(purchase: Purchase) -> ChannelState | None:
-    """The channel that it is paid from, if there is one."""
-    proof = purchase.record.request_proof
-    return purchase.proxy.contracts.channel_states.by_id.get(split_request_proof(proof)[0]) if proof else None
-
-
-def voucher_of(purchase: Purchase) -> Voucher | None:
-    """The voucher that pays for it, once that is signed."""
-    return Voucher.decode(purchase.record.proof) if purchase.record.proof and channel_of(purchase) else None
+    return "contract", "it waits in the contract for the secret s"
 
 
 def published(purchase: Purchase) -> bool:
     """Whether the seller has put the secret on the chain."""
     return purchase.record.commitment is not None and purchase.side.published(purchase.record) is not None
+
+
+def deposited(purchase: Purchase) -> int:
+    """The wei that the buyer has locked up in order to pay off the chain."""
+    return sum(locked.wei for locked in purchase.side.locked_up())
 
 
 def _saw(purchase: Purchase, event: str) -> Log | None:
@@ -121,8 +104,8 @@ def _of_buyer(purchase: Purchase, done: set[int]) -> Iterator[Fact]:
         yield Fact(1, "Its own signature on the request")
     if record.commitment:
         yield Fact(5, "The envelope, with the hash that was committed")
-    if voucher := voucher_of(purchase):
-        yield Fact(5, f"Voucher {voucher.sequence}, which it signed: {money(voucher.fee)} for the secret s")
+    if record.request_proof and record.proof:
+        yield Fact(5, f"A voucher that it signed: {money(record.response.fee)} for the secret s")
     if record.secret:
         yield from _unlocked(purchase, record, 7)
     elif published(purchase):
@@ -140,7 +123,7 @@ def _of_seller(purchase: Purchase, sale: Sale | None, done: set[int]) -> Iterato
     if sale and sale.envelope:
         yield from _unlocked(purchase, sale, 4)
     if sale and sale.stage == Stage.RELEASED and sale.response.fee:
-        proof = "A signed voucher" if voucher_of(purchase) else "The chain shows the payment"
+        proof = "A signed voucher" if sale.request_proof else "The chain shows the payment"
         yield Fact(6, f"{proof}: {money(sale.response.fee)}")
 
 
@@ -157,8 +140,8 @@ def _unlocked(purchase: Purchase, deal: Deal, step: int) -> Iterator[Fact]:
 
 def _of_public(purchase: Purchase) -> Iterator[Fact]:
     buyer, seller = purchase.proxy.name, purchase.service.name
-    if channel := channel_of(purchase):
-        yield Fact(1, f"{buyer} {'had' if channel.closed else 'has'} a channel to {seller}: {money(channel.deposit)}")
+    if wei := deposited(purchase):
+        yield Fact(1, f"{buyer} has a deposit in a contract: {money(wei)}")
     if request := _saw(purchase, "RequestCommitted"):
         yield Fact(1, f"{buyer} asked {seller}")
         yield Fact(1, f"The payload's hash: {words(request['requestHash'])}")

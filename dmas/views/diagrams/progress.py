@@ -8,15 +8,15 @@ from dmas.protocol.events import Event, ExchangeEnded, Party
 from dmas.protocol.plural import count
 from dmas.views.drawing.wording import in_gwei
 
-Edge = tuple[str | None, str]
-"""A referrer's DID, or None for FirstSelect, and the DID that it named."""
+Edge = tuple[str, str]  # a referrer's DID, and the DID that it named
+FIRST = "FirstSelect"  # the referrer of those that a search starts with
 
 
 @dataclass
 class Progress:
-    """Agents are known by DID. `waiting` is the stack or the queue, next first."""
+    """Agents are known by DID. `waiting` is a stack if `is_stack`, and otherwise a queue, with the next first."""
 
-    strategy: str = ""
+    is_stack: bool = False
     names: dict[str, str] = field(default_factory=dict)
     offered: dict[Edge, None] = field(default_factory=dict)  # an ordered set
     waiting: list[Edge] = field(default_factory=list)
@@ -28,12 +28,12 @@ class Progress:
     rule: str = ""
 
     @classmethod
-    def of(cls, heard: Iterable[Event]) -> "Progress":
+    def of(cls, heard: Iterable[Event], is_stack: bool = False) -> "Progress":
         """Of several searches, the last."""
         progress = cls()
         for event in heard:
             if isinstance(event, events.SearchStarted):
-                progress = cls(event.strategy)
+                progress = cls(is_stack)
             progress._apply(event)
         return progress
 
@@ -55,15 +55,10 @@ class Progress:
             return f"the budget ran out, with {count(too_dear, 'agent')} too dear to ask"
         return "nobody was left to ask"
 
-    @property
-    def container(self) -> str:
-        """What holds the waiting agents. Only the built-in strategies' order is known."""
-        return {"dfs": "stack", "bfs": "queue", "parallel_bfs": "queue"}.get(self.strategy, "waiting")
-
     def _apply(self, event: Event) -> None:
         match event:
             case events.SearchStarted():
-                self._offer(None, event.candidates)
+                self._offer(FIRST, event.candidates)
             case events.Referred():
                 self._offer(event.agent.did, event.candidates)
             case events.Visited():
@@ -77,14 +72,14 @@ class Progress:
             case events.SearchEnded():
                 self.reason, self.rule = event.reason, event.rule
 
-    def _offer(self, referrer: str | None, candidates: tuple[Party, ...]) -> None:
+    def _offer(self, referrer: str, candidates: tuple[Party, ...]) -> None:
         edges = [(referrer, party.did) for party in candidates]
         self.names |= {party.did: party.name for party in candidates}
         self.offered |= dict.fromkeys(edges)
-        self.waiting = edges + self.waiting if self.container == "stack" else self.waiting + edges
+        self.waiting = edges + self.waiting if self.is_stack else self.waiting + edges
 
     def _take(self, referrer: Party | None, agent: Party) -> Edge:
-        edge = (referrer.did if referrer else None, agent.did)
+        edge = (referrer.did if referrer else FIRST, agent.did)
         self.names[agent.did], self.offered[edge] = agent.name, None
         if edge in self.waiting:
             self.waiting.remove(edge)

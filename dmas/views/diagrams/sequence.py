@@ -9,10 +9,10 @@ from dmas.protocol import events
 from dmas.protocol.errors import InputError
 from dmas.protocol.events import STEPS, Event, ExchangeEnded, ExchangeStarted
 from dmas.settlement.records import PurchaseRecord
+from dmas.views.accounts import fee_now, outcome_now, records_of
 from dmas.views.drawing.palette import BAD, CHAIN, INK, MUTED, OUTCOMES, PANEL, PAPER, PROXY, SERVICE, STORE
 from dmas.views.drawing.picture import COLUMN, Canvas, Picture, fitted, text_width
 from dmas.views.drawing.wording import abridged, in_gwei, money
-from dmas.views.fees import fee_now, outcome_now, records_of
 from dmas.views.runs import NO_EXCHANGE, Run, by_exchange, events_of, only
 
 _ROW, _HEAD, _TOP = 28, 20, 70
@@ -21,6 +21,7 @@ _STEP_OF = {"payload": 2, "notice": 4, "envelope request": 5, "envelope": 5, "ke
 _CHALLENGE = len(STEPS) + 1
 _BANDS = STEPS | {_CHALLENGE: "challenge the answer"}
 _ALONE = {3: "opens and checks the payload", 7: "opens the key, then the envelope"}
+_SIGNED = {1: "signs the request", 4: "signs the commitment", 5: "signs a voucher"}  # in place of transactions
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -69,7 +70,9 @@ def sequence(run: Run) -> Picture:
 def _arrows(started: ExchangeStarted, heard: Sequence[Event]) -> list[_Arrow]:
     """Steps never go back: what is sent again, or too early, belongs to the step that is under way."""
     arrows: list[_Arrow] = []
-    done, private = 0, started.settlement != "none"
+    done, on_chain = 0, only(events.Transaction, heard)
+    private = started.settlement != "none"
+    notes = _ALONE | ({} if on_chain else _SIGNED) if private else {}
 
     def add(arrow: _Arrow) -> None:
         arrows.append(replace(arrow, step=max(arrow.step, arrows[-1].step)) if arrows else arrow)
@@ -95,12 +98,8 @@ def _arrows(started: ExchangeStarted, heard: Sequence[Event]) -> list[_Arrow]:
                 step = _CHALLENGE if action == "Warranty.challenge" else step  # and a defence follows it there
                 add(_Arrow(step, actor, CHAIN, action.split(".")[-1], detail, succeeded))
             case events.StepDone(number=number) if number > done:
-                done = number
-                if done in _ALONE or not any(arrow.step == done and arrow.target == CHAIN for arrow in arrows):
-                    signed = "signs a voucher" if done == 5 else "signs the commitment"
-                    note = _ALONE.get(done, signed if started.settlement == "channel" else "needs no transaction")
-                    if done in (1, 4, 5) or (done in _ALONE and private):
-                        add(_Arrow(done, actor, actor, note))
+                if (done := number) in notes:
+                    add(_Arrow(done, actor, actor, notes[done]))
     return arrows
 
 

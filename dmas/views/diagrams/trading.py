@@ -1,13 +1,14 @@
 """A market after one of its rounds: who bought from whom, and where the money has gone."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
+
+import pandas as pd
 
 from dmas.experiments.markets.outcome import Market
 from dmas.protocol.limits import GWEI
 from dmas.protocol.plural import count
-from dmas.views.drawing.palette import BAD, GOOD, MUTED, NEUTRAL, PAPER, PROXY, SERVICE
+from dmas.views.drawing.palette import BAD, GOOD, MUTED, NEUTRAL, PANEL, PAPER, PROXY, SERVICE
 from dmas.views.drawing.picture import COLUMN, Canvas, Picture
 
 MAX_BUYERS, MAX_TOPICS, MAX_SELLERS = 120, 8, 8  # drawn; the figures count everyone
@@ -15,12 +16,9 @@ MAX_BUYERS, MAX_TOPICS, MAX_SELLERS = 120, 8, 8  # drawn; the figures count ever
 _LEFT, _WIDTH = 10, COLUMN - 20
 _BUYERS_IN_A_ROW, _BUYER = 26, 20
 _STALL_HEIGHT = 29
-_PLOT_LEFT, _PLOT_WIDTH = 96, COLUMN - 114
-_MONEY = {
-    "loss": ("buyers' loss", PROXY, None),
-    "profit": ("attacker's profit", BAD, "6 3"),
-    "honest_profit": ("honest sellers' profit", SERVICE, "2 3"),
-}
+_PLOT_LEFT, _PLOT_WIDTH, _PLOT_HEIGHT = 96, COLUMN - 114, 80
+_MONEY = {"profit": "attacker's profit", "loss": "buyers' loss", "honest_profit": "honest sellers' profit"}
+_STROKES = [(BAD, None), (PROXY, "6 3"), (SERVICE, "2 3")]  # of a plot's lines, in order
 
 
 def floor(market: Market, played: int) -> Picture:
@@ -39,13 +37,15 @@ def floor(market: Market, played: int) -> Picture:
         for place, name in enumerate(stall[:MAX_SELLERS]):
             x, top = _LEFT + column * width, y + 14 + place * _STALL_HEIGHT
             is_bad, is_new = agents.at[name, "role"] == "bad seller", 0 < agents.at[name, "joined"] == played - 1
-            _stall(canvas, x, top, width - 4, is_bad)
+            canvas.tinted(x, top, width - 4, 25, BAD if is_bad else NEUTRAL, stroke_dasharray="4 2" if is_bad else None)
             if sales[name]:
                 canvas.badge(x + 13, top + 12.5, sales[name], PROXY)
-            notes = [f"{mark}{given[name]}" for mark, given in (("▲", praise), ("▼", slander)) if given[name]]
-            _notes(canvas, x + width - 7, top + 12.5, ["new", *notes] if is_new else notes)
+            rated = "".join(f"{mark}{given[name]}" for mark, given in (("▲", praise), ("▼", slander)) if given[name])
+            canvas.text(x + width - 7, top + 7, "new" if is_new else "", 11, anchor="end")
+            canvas.text(x + width - 7, top + 18, rated, 11, anchor="end")
     y += 28 + min(MAX_SELLERS, len(stalls[0])) * _STALL_HEIGHT
-    _key(canvas, y)
+    canvas.legend(_LEFT, y, {"honest": NEUTRAL, "the attacker's (dashed)": BAD, "sales to honest buyers": PROXY})
+    canvas.text(_LEFT, y + 20, "▲ fakes' praise, ▼ fakes' bad ratings, new: it has just taken a new DID", 11, MUTED)
     hidden = sum(map(len, stalls)) - sum(len(stall[:MAX_SELLERS]) for stall in stalls[:MAX_TOPICS])
     left_out = [count(n, who) for n, who in ((len(honest) - MAX_BUYERS, "buyer"), (hidden, "seller")) if n > 0]
     canvas.text(_LEFT, y + 38, f"Not drawn: {' and '.join(left_out)}" if left_out else "", 11, MUTED)
@@ -54,20 +54,16 @@ def floor(market: Market, played: int) -> Picture:
 
 def course(market: Market, played: int) -> Picture:
     """Bad purchases and money, up to round number `played`. The axes fit the whole run, so they stand still."""
-    canvas, shares = Canvas(), market.rounds["bad_share"].tolist()
-    canvas.text(_LEFT, 14, f"Bad purchases: {sum(shares[:played]) / played:.0%} so far", 13, bold=True)
-    line = _plot(canvas, 32, 70, len(shares), (0, 1), "{:.0%}".format)
-    line(shares[:played], BAD, None)
+    canvas, shares = Canvas(), market.rounds[["bad_share"]]
+    canvas.text(_LEFT, 14, f"Bad purchases: {shares['bad_share'][:played].mean():.0%} so far", 13, bold=True)
+    _plot(canvas, 32, shares * 100, played, "%", least=100)
 
-    totals = {column: list(accumulate(map(int, market.rounds[column]))) for column in _MONEY}
-    amounts = [0, *(wei for total in totals.values() for wei in total)]
-    canvas.text(_LEFT, 138, "Money so far, in gwei, after fees and gas", 13, bold=True)
-    line = _plot(canvas, 156, 90, len(shares), (min(amounts), max(amounts)), _gwei)
-    for place, (column, (label, colour, dashes)) in enumerate(_MONEY.items()):
-        line(totals[column][:played], colour, dashes)
-        y = 280 + 17 * place
+    gwei = market.rounds[list(_MONEY)].astype(float).cumsum() / GWEI
+    canvas.text(_LEFT, 148, "Money so far, in gwei, after fees and gas", 13, bold=True)
+    _plot(canvas, 166, gwei, played)
+    for y, (column, label), (colour, dashes) in zip((280, 297, 314), _MONEY.items(), _STROKES, strict=True):
         canvas.line(_LEFT, y, _LEFT + 26, y, colour, stroke_width=2.5, stroke_dasharray=dashes)
-        canvas.text(_LEFT + 34, y, f"{label}: {_gwei(totals[column][played - 1])} gwei")
+        canvas.text(_LEFT + 34, y, f"{label}: {gwei[column].iloc[played - 1]:,.0f} gwei")
     return canvas.picture(f"The market up to round {played}", COLUMN, 326)
 
 
@@ -94,52 +90,17 @@ def _stalls(market: Market, played: int) -> list[list[str]]:
     return list(stalls.values())
 
 
-def _stall(canvas: Canvas, x: float, y: float, width: float, is_bad: bool, height: float = 25) -> None:
-    outline = {"stroke_dasharray": "4 2", "stroke_width": 1.8} if is_bad else {}
-    canvas.tinted(x, y, width, height, BAD if is_bad else NEUTRAL, **outline)
-
-
-def _notes(canvas: Canvas, x: float, y: float, notes: Sequence[str]) -> None:
-    lines = [notes[0], "".join(notes[1:])] if len(notes) > 1 else notes
-    for number, text in enumerate(lines):
-        canvas.text(x, y + 11 * (number - (len(lines) - 1) / 2), text, 11, anchor="end")
-
-
-def _key(canvas: Canvas, y: float) -> None:
-    for x, label, is_bad in ((_LEFT, "honest", False), (_LEFT + 85, "the attacker's", True)):
-        _stall(canvas, x, y - 7, 22, is_bad, 14)
-        canvas.text(x + 28, y, label, 11, MUTED)
-    canvas.badge(_LEFT + 220, y, 2, PROXY, 8)
-    canvas.text(_LEFT + 233, y, "sales to honest buyers in this round", 11, MUTED)
-    canvas.text(_LEFT, y + 20, "▲ fakes' praise, ▼ fakes' bad ratings, new: it has just taken a new DID", 11, MUTED)
-
-
-def _plot(
-    canvas: Canvas, top: float, height: float, rounds: int, span: tuple[float, float], label: Callable[[float], str]
-) -> Callable[[Sequence[float], str, str | None], None]:
-    """Draws axes, and gives a function that draws a line on them."""
-    low, high = span
-
-    def at(number: int, value: float) -> tuple[float, float]:
-        x = _PLOT_LEFT + _PLOT_WIDTH * number / max(1, rounds - 1)
-        return x, top + height * (high - value) / (high - low or 1)
-
-    def line(values: Sequence[float], colour: str, dashes: str | None) -> None:
-        points = [at(*each) for each in enumerate(values)]
+def _plot(canvas: Canvas, top: float, rounds: pd.DataFrame, played: int, unit: str = "", least: float = 1) -> None:
+    """A line for each column. The vertical axis takes in 0 and `least`."""
+    low, high = min(0, rounds.min(axis=None)), max(least, rounds.max(axis=None))
+    step, scale, bottom = _PLOT_WIDTH / max(1, len(rounds) - 1), _PLOT_HEIGHT / (high - low), top + _PLOT_HEIGHT
+    canvas.box(_PLOT_LEFT, top, _PLOT_WIDTH, _PLOT_HEIGHT, PANEL, 0)
+    canvas.line(_PLOT_LEFT, top + high * scale, _PLOT_LEFT + _PLOT_WIDTH, top + high * scale, MUTED)
+    for y, value in ((top, high), (bottom, low)):
+        canvas.text(_PLOT_LEFT - 7, y, f"{value:,.0f}{unit}", 11, MUTED, "end")
+    canvas.text(_PLOT_LEFT + _PLOT_WIDTH, bottom + 12, f"rounds 1 to {len(rounds)}", 11, MUTED, "end")
+    for column, (colour, dashes) in zip(rounds, _STROKES, strict=False):
+        points = [(_PLOT_LEFT + at * step, top + (high - v) * scale) for at, v in enumerate(rounds[column][:played])]
         path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
         canvas.add("polyline", points=path, fill="none", stroke=colour, stroke_width=2, stroke_dasharray=dashes)
         canvas.add("circle", cx=points[-1][0], cy=points[-1][1], r=3.5, fill=colour)
-
-    zero = at(0, 0)[1]
-    for value in dict.fromkeys((0, low, high)):
-        y = at(0, value)[1]
-        if value == 0 or abs(y - zero) > 11:
-            canvas.line(_PLOT_LEFT, y, _PLOT_LEFT + _PLOT_WIDTH, y, MUTED, stroke_opacity=0.3 if value else 1)
-            canvas.text(_PLOT_LEFT - 7, y, label(value), 11, MUTED, "end")
-    canvas.text(_PLOT_LEFT, top + height + 12, "round 1", 11, MUTED)
-    canvas.text(_PLOT_LEFT + _PLOT_WIDTH, top + height + 12, str(rounds), 11, MUTED, "end")
-    return line
-
-
-def _gwei(wei: float) -> str:
-    return f"{wei / GWEI:,.0f}".replace("-", "−")

@@ -2,7 +2,6 @@
 
 import html
 import re
-import unicodedata
 from decimal import Decimal, DecimalException
 from numbers import Integral, Real
 
@@ -14,6 +13,7 @@ from dmas.protocol.limits import ETHER, GWEI, MAX_WEI
 _LONG_HEX = re.compile(r"\b(0x[0-9a-fA-F]{6})[0-9a-fA-F]{30,}([0-9a-fA-F]{4})\b")
 _THOUSANDS = re.compile(r"(?<!\b0),(?=\d{3}(?!\d))")  # any other comma may be a decimal mark
 _AMOUNT = re.compile(r"(.*?)\s*(wei|gwei|eth)?", re.IGNORECASE | re.DOTALL)
+_HIDDEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _UNITS = {"wei": 1, "gwei": GWEI, "eth": ETHER}
 
 
@@ -42,7 +42,7 @@ def clipped(text: str, length: int) -> str:
 
 def printable(text: str) -> str:
     """Without the characters that XML forbids or that reorder the text around them."""
-    return "".join("�" if _is_hidden(char) else char for char in text)
+    return _HIDDEN.sub("�", text)
 
 
 def escaped(text: str) -> str:
@@ -70,8 +70,3 @@ def words(value: object) -> str:
         case BaseException():
             return abridged(in_gwei(describe(value)))
     return str(value.name) if hasattr(value, "did") and hasattr(value, "name") else abridged(str(value))
-
-
-def _is_hidden(char: str) -> bool:
-    reorders = "\u202a" <= char <= "\u202e" or "\u2066" <= char <= "\u2069"
-    return reorders or char in "\ufffe\uffff" or (unicodedata.category(char) in ("Cc", "Cs") and char not in "\n\t")

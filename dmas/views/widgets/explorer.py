@@ -1,8 +1,8 @@
 """The discovery explorer: two searches side by side, made of real exchanges."""
 
+import asyncio
 from collections.abc import Iterable, Mapping
-from functools import partial, reduce
-from operator import and_, or_
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,9 +12,9 @@ from dmas.agents.proxy import ProxyAgent
 from dmas.discovery.bm25 import Bm25
 from dmas.discovery.search import Strategy
 from dmas.discovery.selection import Selector
-from dmas.discovery.termination import Stop, after
+from dmas.discovery.strategies import bfs, dfs, parallel_bfs
+from dmas.discovery.termination import after, as_stop
 from dmas.protocol.errors import InputError
-from dmas.protocol.events import Party
 from dmas.protocol.ids import AgentRef, did_of
 from dmas.protocol.plural import count
 from dmas.views import accounts
@@ -27,19 +27,17 @@ from dmas.views.drawing.picture import Canvas, Picture
 from dmas.views.drawing.wording import abridged, clipped, escaped, printable, wei_in
 from dmas.views.failures import error_card
 from dmas.views.runs import require
-from dmas.views.widgets.frame import button, field, row
-from dmas.views.widgets.lanes import BUILT_IN, Lane
-from dmas.views.widgets.panel import Action, Panel
+from dmas.views.widgets.frame import button, field, offer, row
+from dmas.views.widgets.lanes import Lane
+from dmas.views.widgets.panel import Action, WorldPanel
 from dmas.world import World
 
+_BUILT_IN = {"depth-first": dfs, "breadth-first": bfs, "breadth-first, a level at once": parallel_bfs}
+_CONTAINERS = {dfs: "Stack, top first:", bfs: "Queue, front first:", parallel_bfs: "Queue, front first:"}
 _GIVEN = "the given list"
-_FIRST_LOOK = 16  # visits a side on opening, in a world too large to draw whole
+_FIRST_LOOK = 16  # exchanges a side on opening, in a world too large to draw whole
 _MAX_WAITING = 7
-_LIMITS = {  # by the argument of `after`, whose `exchanges` are all the visits, refused or not
-    "answers": ("answer", range(1, 9)),
-    "exchanges": ("visit", [*range(1, 33), 50, 100, 200]),
-    "seconds": ("second", [1, 2, 5, 30]),
-}
+_LIMITS = {"answers": range(1, 9), "exchanges": [*range(1, 33), 50, 100, 200], "seconds": [1, 2, 5, 30]}  # of τ
 _latest: "WeakValueDictionary[ProxyAgent, Explorer]" = WeakValueDictionary()  # by the buyer that pays for it
 
 
@@ -56,7 +54,7 @@ async def explorer(
     """Search for `text` depth-first and breadth-first, and give a widget to replay that and to search again.
 
     `proxy` pays for every search. `strategies` and `selectors` join the menus; `start` is a fixed FirstSelect.
-    Run waits `pause` seconds before each visit. In a world of more than 48 sellers, τ starts at 16 visits.
+    Run waits `pause` seconds between exchanges. In a world of more than 48 sellers, τ starts at 16 exchanges.
     It stops the searches of the last explorer for `proxy`, which a second run of a cell would leave paying unseen.
     """
     require(proxy, ProxyAgent, "a buyer")
@@ -68,20 +66,20 @@ async def explorer(
     choosers |= {"every entry point": lambda text, agents: agents, **(selectors or {})}
     firsts: dict[str, Any] = {_GIVEN: {"start": dids}} if (dids := [did_of(agent) for agent in start or ()]) else {}
     firsts |= {name: {"selector": selector} for name, selector in choosers.items()}
-    _latest[proxy] = widget = Explorer(world, proxy, firsts, {**BUILT_IN, **(strategies or {})})
+    _latest[proxy] = widget = Explorer(world, proxy, firsts, {**_BUILT_IN, **(strategies or {})})
     widget.build(text, partial(widget.go, pause))
     try:
         await widget.go(pause=0)
         await widget.idle()
     finally:  # the cell may be interrupted
         await widget.halt()
-    for lane in widget.lanes:
-        if lane.error:
-            raise lane.error
-    return await widget.opened()
+    if errors := [lane.error for lane in widget.lanes if lane.error]:
+        raise errors[0]
+    widget.follow()
+    return widget
 
 
-class Explorer(Panel):
+class Explorer(WorldPanel):
     """Made by `explorer`. `firsts` and `strategies` are its menus; the former holds arguments for `discover`."""
 
     def __init__(self, world: World, proxy: ProxyAgent, firsts: dict[str, Any], strategies: dict[str, Any]) -> None:
@@ -111,10 +109,7 @@ class Explorer(Panel):
 
     async def halt(self) -> None:
         """End both searches."""
-        for lane in self.lanes:
-            lane.signal.set()
-        for lane in self.lanes:
-            await lane.stop()
+        await asyncio.gather(*(lane.stop() for lane in self.lanes))
 
     def watched(self) -> object:
         return graph.absent(self.world), [(e.fee, e.held) for lane in self.lanes for e in lane.exchanges]
@@ -123,7 +118,7 @@ class Explorer(Panel):
         live, running = any(lane.live for lane in self.lanes), any(lane.running for lane in self.lanes)
         at_the_end = running or self.replay.value >= self.replay.max
         # In messages of their own: given both at once, a browser cuts the value down to the old maximum.
-        self.replay.max, self.replay.disabled = max(lane.length for lane in self.lanes), running
+        self.replay.max, self.replay.disabled = max(len(lane.visits) for lane in self.lanes), running
         self.replay.value = turn = self.replay.max if at_the_end else self.replay.value
         self.stop.disabled = not live
         stale = "These results are for other inputs. Run or Step starts a new search."
@@ -133,8 +128,9 @@ class Explorer(Panel):
         whole = [Progress.of(lane.events) for lane in self.lanes]  # so that nothing moves during a replay
         layout, self._away = lay_out(whole, graph.services_of(self.world), self._start), graph.absent(self.world)
         for side, lane in zip(self.sides, self.lanes, strict=True):
-            progress = Progress.of(lane.until(turn))
-            side.draw(lane, turn, progress, graph.draw(layout, progress, self._away))
+            strategy = self._strategies[lane.label]
+            progress = Progress.of(lane.until(turn), is_stack=strategy is dfs)
+            side.draw(lane, turn, progress, _waiting(progress, strategy), graph.draw(layout, progress, self._away))
         self._offer_agents({node.did for node in layout.nodes})
 
     def build(self, text: str, run: Action) -> None:
@@ -143,20 +139,19 @@ class Explorer(Panel):
         self.first_select = ui.Dropdown(options=list(self._first_selects))
         self.limits = {
             name: ui.Dropdown(options=[("no limit", 0), *((str(number), number) for number in numbers)])
-            for name, (_, numbers) in _LIMITS.items()
+            for name, numbers in _LIMITS.items()
         }
         if len(graph.services_of(self.world)) > WHOLE_WORLD:  # or opening would wait for every agent to be asked
             self.limits["exchanges"].value = _FIRST_LOOK
-        self.joined = ui.Dropdown(options=["any of these", "all of these"])
         self.run, self.step = button("Run", "play", primary=True), button("Step", "step-forward")
         self.stop = button("Stop", "stop")
         self.replay = ui.IntSlider(0, 0, 0, description="Replay", layout={"flex": "1 1 240px"})
         self.agent, self.switch, self.revoke = ui.Dropdown(), button("Switch off", "power-off"), button("Revoke", "ban")
         self.sides = [_Side(list(self._strategies), name) for name in ("depth-first", "breadth-first")]
-        limits = [field(f"τ: {_LIMITS[name][0]}s", control) for name, control in self.limits.items()]
+        limits = [field(f"τ: {name}", control) for name, control in self.limits.items()]
         self.show(
             row(field("Request", self.text, 3), field("FirstSelect", self.first_select)),
-            row(*limits, field("τ holds at", self.joined), field("Budget, gwei", self.budget)),
+            row(*limits, field("Budget, gwei", self.budget)),
             row(field("Agent", self.agent, 2), self.switch, self.revoke),
             row(self.run, self.step, self.stop, self.replay, align="center"),
             self.notices,
@@ -168,12 +163,12 @@ class Explorer(Panel):
         self.on(self.step, self.go)
         self.on(self.stop, self.halt)
         self.on(self.switch, self._switch)
-        self.on(self.revoke, self._revoke)
+        self.on(self.revoke, partial(self.ask_to_revoke, self.agent))
         self.watch(self.replay, self.agent, *self._form())
 
     def _form(self) -> list[ui.Widget]:
         strategies = [side.strategy for side in self.sides]
-        return [self.text, self.first_select, *self.limits.values(), self.joined, self.budget, *strategies]
+        return [self.text, self.first_select, *self.limits.values(), self.budget, *strategies]
 
     def _inputs(self) -> object:
         """All that a search depends on: the form, who is away, and what each seller advertises."""
@@ -183,31 +178,21 @@ class Explorer(Panel):
     async def _search_anew(self) -> None:
         options = {"budget": wei_in(self.budget.value, "the budget"), **self._first_selects[self.first_select.value]}
         await self.halt()  # only now, so that a slip in the budget does not cost the search that is under way
-        self._started_with, text = self._inputs(), self.text.value
+        limits = {name: menu.value for name, menu in self.limits.items() if menu.value}
+        stop, discover = as_stop(after(**limits) if limits else None), partial(self._proxy.discover, **options)
+        self._started_with = self._inputs()
         self.lanes = [
-            Lane(name, text, self.changed, self._proxy, self._strategies[name], self._rule(), **options)
+            Lane(name, self.text.value, partial(discover, strategy=self._strategies[name]), stop, self.changed)
             for name in (side.strategy.value for side in self.sides)
         ]
-
-    def _rule(self) -> Stop | None:
-        given = {name: control.value for name, control in self.limits.items() if control.value}
-        rules = {count(limit, _LIMITS[name][0]): after(**{name: limit}) for name, limit in given.items()}
-        worded = [Stop(rule, words, rule.alarms) for words, rule in rules.items()]
-        return reduce(and_ if self.joined.index else or_, worded) if worded else None
 
     async def _switch(self) -> None:
         """Do what the screen offers, even if a cell has switched the agent since it was drawn."""
         self.world[self.agent.value].online = self._away.get(self.agent.value) == "off"
 
-    async def _revoke(self) -> None:
-        self.ask_to_revoke(self.world[self.agent.value].profile)
-
     def _offer_agents(self, drawn: set[str]) -> None:
-        chosen = self.agent.value
         here = sorted((clipped(printable(a.name), 60), a.did) for a in self.world.services if a.did in drawn)
-        if tuple(here) != self.agent.options:
-            self.agent.options = tuple(here)
-            self.agent.value = chosen if chosen in drawn else here[0][1] if here else None
+        offer(self.agent, here)
         state = self._away.get(self.agent.value)
         self.switch.description = "Switch on" if state == "off" else "Switch off"
         self.switch.disabled = self.revoke.disabled = state == "revoked" or not here
@@ -223,15 +208,13 @@ class _Side(ui.VBox):
         parts = [self.strategy, self.status, ui.Box([self.drawing], layout={"overflow": "auto"}), self.replies]
         super().__init__(parts, layout={"flex": "1 1 380px", "min_width": "0"}, _dom_classes=["dmas-lane"])
 
-    def draw(self, lane: Lane, turn: int, progress: Progress, picture: Picture) -> None:
-        """The search as it stood after `turn` turns."""
+    def draw(self, lane: Lane, turn: int, progress: Progress, waiting: str, picture: Picture) -> None:
+        """The search as it stood after `turn` exchanges."""
         sums = accounts.totals(lane.until(turn), lane.exchanges)
         figures = [f"<b>{count(sums['answers'], 'answer')}</b>", accounts.bill(sums), count(sums["blocks"], "block")]
-        state = f"Replay: turn {turn} of {lane.length}" if turn < lane.length else _state(lane, progress)
-        if coming := lane.following(turn):
-            state += f". Next: {_name(coming.name)}" + (", asked already" if coming.did in progress.numbers else "")
+        state = f"Replay: {turn} of {len(lane.visits)}" if turn < len(lane.visits) else _state(lane, progress)
         title = escaped(f"{lane.label}, for “{clipped(lane.text, 80)}”")
-        lines = [title, " · ".join(figures), muted(state), _waiting(progress, coming)]
+        lines = [title, " · ".join(figures), muted(state), waiting]
         self.status.value = "".join(f"<div>{line}</div>" for line in lines)
 
         self.drawing.value = picture.element()
@@ -250,14 +233,12 @@ def _state(lane: Lane, progress: Progress) -> str:
     return f"Ended: {progress.ending}"
 
 
-def _waiting(progress: Progress, coming: Party | None) -> str:
-    dids = [did for _, did in progress.waiting[:_MAX_WAITING]]
-    marked = dids.index(coming.did) if coming and coming.did in dids else None
-    chips = [chip(_name(progress.names[did]), PROXY if at == marked else NEUTRAL) for at, did in enumerate(dids)]
-    rest = len(progress.waiting) - len(dids)
-    label = {"stack": "Stack, top first:", "queue": "Queue, front first:"}.get(progress.container, "Not yet taken:")
-    return " ".join([escaped(label), *chips, muted(f"and {rest:,} more" if rest else "" if dids else "empty")])
-
-
-def _name(name: str) -> str:
-    return clipped(abridged(name), 20)
+def _waiting(progress: Progress, strategy: Strategy) -> str:
+    """The agents that wait, in the order of a built-in strategy. Those that were asked already will be skipped."""
+    chips = [
+        chip(clipped(abridged(progress.names[did]), 20), NEUTRAL if did in progress.numbers else PROXY)
+        for _, did in progress.waiting[:_MAX_WAITING]
+    ]
+    rest = len(progress.waiting) - len(chips)
+    label = next((label for known, label in _CONTAINERS.items() if known is strategy), "Not yet taken:")
+    return " ".join([label, *chips, muted(f"and {rest:,} more" if rest else "" if chips else "empty")])

@@ -1,9 +1,10 @@
 """The box around every widget: its look, its forms, and the plain picture that a saved notebook keeps of it."""
 
+from secrets import token_hex
 from typing import Any
 
 import ipywidgets as ui
-from IPython.display import DisplayHandle, display
+from IPython.display import display, update_display
 
 from dmas.views.drawing import palette
 from dmas.views.drawing.markup import muted
@@ -24,6 +25,7 @@ _STYLE = f"""<style>
 
 # A widget is three outputs: this caption, the controls and the picture. While a kernel is behind the controls, only
 # they are seen; otherwise only the other two. The script keeps what is typed in a form from JupyterLab's shortcuts.
+# It also puts each new picture in its place, because a page that was reloaded has forgotten where updates belong.
 _OUTPUT, _LIVE = ".jp-OutputArea-child", ".dmas:not(.jupyter-widgets-disconnected)"
 _CAPTION = "This is a saved picture of the widget. To use it, run the notebook up to this cell."
 _PREAMBLE = f"""<div class="dmas-caption">{muted(_CAPTION)}</div><style>
@@ -34,6 +36,13 @@ _PREAMBLE = f"""<div class="dmas-caption">{muted(_CAPTION)}</div><style>
 document.addEventListener("focusin", window.dmasFocused ??= ({{ target }}) => {{
   if (target.closest(".dmas")) target.dataset.lmSuppressShortcuts = true;
 }});
+window.dmasKeep ??= function (_, {{ content: {{ data, metadata }} }}) {{
+  for (const {{ outputs }} of metadata?.dmas ? this.model.cells : [])
+    for (let at = 0; at < outputs?.length; at++)
+      if (outputs.get(at).metadata.dmas === metadata.dmas) outputs.get(at).setData({{ data, metadata }});
+}};
+for (const tab of window.jupyterapp?.shell.widgets() ?? [])
+  if (tab.model?.cells) tab.sessionContext.iopubMessage.connect(dmasKeep, tab);
 </script>"""
 
 
@@ -42,8 +51,8 @@ class Frame(ui.VBox):
 
     def __init__(self) -> None:
         super().__init__(_dom_classes=["dmas", "mathjax_ignore", "tex2jax_ignore"])
-        self.displays: list[DisplayHandle] = []  # of the picture, one for each time that the widget was displayed
-        self._kept: object = None
+        self._kept: object = None  # the picture in the notebook, once the widget has been displayed
+        self._id = token_hex(8)
 
     @property
     def picture(self) -> Any:
@@ -56,16 +65,15 @@ class Frame(ui.VBox):
 
     def keep_picture(self) -> None:
         """Put the present `picture` into the notebook, in place of the last."""
-        if self.displays and (picture := self.picture) != self._kept:
+        if self._kept and (picture := self.picture) != self._kept:
             self._kept = picture
-            for shown in self.displays:
-                shown.update(picture)
+            update_display(picture, display_id=self._id, metadata={"dmas": self._id})
 
     def _ipython_display_(self) -> None:
         self._kept = self.picture
         display({"text/html": _PREAMBLE, "text/plain": _CAPTION}, raw=True)
         display({_WIDGET: self._repr_mimebundle_()[_WIDGET]}, raw=True)
-        self.displays.append(display(self._kept, display_id=True))
+        display(self._kept, display_id=self._id, metadata={"dmas": self._id})
 
 
 def button(label: str, icon: str = "", primary: bool = False) -> ui.Button:
@@ -80,6 +88,14 @@ def field(label: str, control: ui.Widget, grow: float = 1) -> ui.VBox:
     control.add_class("-".join(["dmas", *"".join(c for c in label.lower() if c.isalpha() or c == " ").split()]))
     layout = {"flex": f"{grow} 1 {110 * grow:.0f}px", "min_width": "0"}
     return ui.VBox([ui.HTML(muted(label)), control], layout=layout, _dom_classes=["dmas-field"])
+
+
+def offer(menu: ui.Widget, options: list[tuple[str, str]]) -> None:
+    """Set a menu's labels and values. The choice stays if it is among them, and otherwise it is the first."""
+    chosen, values = menu.value, [value for _, value in options]
+    if tuple(options) != menu.options:
+        menu.options = tuple(options)
+        menu.value = chosen if chosen in values else next(iter(values), None)
 
 
 def row(*parts: ui.Widget, align: str = "flex-end") -> ui.HBox:

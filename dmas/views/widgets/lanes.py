@@ -1,60 +1,38 @@
-"""One of the explorer's searches: the inputs that it was started with, its events, and a gate before each visit."""
+"""One of the explorer's searches. A rule in its τ holds it back before each exchange."""
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from dmas.agents.proxy import ProxyAgent
-from dmas.discovery.search import Candidate, Search, Strategy
-from dmas.discovery.strategies import bfs, dfs, parallel_bfs
 from dmas.discovery.termination import Signal, Stop
-from dmas.protocol.events import Event, Party, Skipped, Visited
+from dmas.protocol.events import Event, ExchangeEnded, Visited
 from dmas.protocol.replies import Exchange
 
-BUILT_IN: dict[str, Strategy] = {
-    "depth-first": dfs,
-    "breadth-first": bfs,
-    "breadth-first, a level at once": parallel_bfs,
-}
-
 _GRACE_SECONDS = 2  # after Stop, for a strategy to notice
-_POLL_SECONDS = 0.02  # at the gate
+_POLL_SECONDS = 0.02  # while it is held
 
 
 class Lane:
-    """A search that is held before each visit until `release`. A *turn* is one visit or one skip."""
+    """A search that waits for `release`. `discover` is the buyer's, with every argument but τ and the listener."""
 
     def __init__(
-        self,
-        label: str,
-        text: str,
-        changed: Callable[[], None],
-        proxy: ProxyAgent,
-        strategy: Strategy,
-        stop: Stop | None,
-        **options: Any,
+        self, label: str, text: str, discover: Callable[..., Awaitable[object]], stop: Stop, changed: Callable[[], None]
     ) -> None:
-        """Start it. `options` are those of `discover`."""
         self.label, self.text, self.signal, self._changed = label, text, Signal(), changed
         self.events: list[Event] = []
-        self.exchanges: list[Exchange] = []
+        self.visits: list[int] = []  # where each exchange begins in `events`
         self.error: Exception | None = None
-        self._passes, self._pause = 0.0, 0.0  # the turns that it may take, and the seconds to wait before each
-        self._visiting = 0  # calls of `visit`, held or not
-        self._held: list[Party] = []
-        rule = stop | self.signal if stop is not None else self.signal
+        self._rule = self.signal | stop
+        self._search: Any = None
+        self._allowed, self._pause, self._last_ended = 0.0, 0.0, 0.0
+        self._task = asyncio.create_task(self._run(discover))
 
-        async def search() -> None:
-            try:
-                await proxy.discover(text, strategy=self._gated(strategy), stop=rule, on_event=self._hear, **options)
-            except Exception as error:  # a student's strategy may raise anything
-                self.error = error
-            finally:
-                self.signal.set()  # for visits that the strategy left behind
-                changed()
-
-        self._task = asyncio.create_task(search())
+    @property
+    def exchanges(self) -> list[Exchange]:
+        """Those that have ended."""
+        return self._search.exchanges if self._search else []
 
     @property
     def live(self) -> bool:
@@ -63,78 +41,52 @@ class Lane:
 
     @property
     def paused(self) -> bool:
-        """Whether nothing will happen until the next press."""
-        return self.live and not self._passes and 0 < len(self._held) == self._visiting
+        """Whether no exchange will be made until the next press."""
+        return self.live and len(self.exchanges) >= self._allowed
 
     @property
     def running(self) -> bool:
         """Whether it will go on to its end."""
-        return self.live and self._passes == math.inf
+        return self.live and self._allowed == math.inf
 
     def release(self, pause: float | None) -> None:
-        """Let every turn through, each after `pause` seconds. With None, let one more turn through."""
-        self._passes = math.inf if pause is not None else 1 if self.running else self._passes + 1
+        """Allow every exchange, with `pause` seconds between them. With None, allow one more."""
+        self._allowed = math.inf if pause is not None else 1 + (len(self.visits) if self.running else self._allowed)
         self._pause = pause or 0
 
     async def stop(self) -> None:
         """End the search. An exchange that is paid for still finishes."""
-        if self.live:
-            self.signal.set()
-            await asyncio.wait([self._task], timeout=_GRACE_SECONDS)
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        self.signal.set()
+        await asyncio.wait([self._task], timeout=_GRACE_SECONDS)
+        self._task.cancel()
+        await asyncio.wait([self._task])
 
-    @property
-    def length(self) -> int:
-        """How many turns were taken."""
-        return len(self._turns())
+    def until(self, visit: int) -> list[Event]:
+        """The events before the search went beyond this number of visits."""
+        return self.events[: self.visits[visit]] if visit < len(self.visits) else self.events
 
-    def until(self, turn: int) -> list[Event]:
-        """The events of the first `turn` turns."""
-        turns = self._turns()
-        return self.events[: turns[turn][0]] if turn < len(turns) else self.events
+    async def _run(self, discover: Callable[..., Awaitable[object]]) -> None:
+        try:
+            await discover(self.text, stop=Stop(self._hold) | self._rule, on_event=self._hear)
+        except Exception as error:  # a student's strategy may raise anything
+            self.error = error
+        finally:
+            self.signal.set()  # for visits that the strategy left behind
+            self._changed()
 
-    def following(self, turn: int) -> Party | None:
-        """Whom the strategy took after `turn` turns, or is waiting to take."""
-        turns = self._turns()
-        return turns[turn][1] if turn < len(turns) else self._held[0] if self._held else None
-
-    def _turns(self) -> list[tuple[int, Party]]:
-        return [(at, event.agent) for at, event in enumerate(self.events) if isinstance(event, Visited | Skipped)]
+    async def _hold(self, search: Any) -> bool:
+        """The first part of τ. It is never true, but it answers only when the search may go on or must end."""
+        self._search = search
+        while search.started >= self._allowed or time.monotonic() < self._last_ended + self._pause:
+            if await self._rule(search):
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        return False
 
     def _hear(self, event: Event) -> None:
+        if isinstance(event, Visited):
+            self.visits.append(len(self.events))
+        if isinstance(event, ExchangeEnded):
+            self._last_ended = time.monotonic()
         self.events.append(event)
         self._changed()
-
-    def _gated(self, strategy: Strategy) -> Strategy:
-        def run(search: Search) -> Awaitable[None]:
-            visit = search.visit
-
-            async def at_the_gate(candidate: Candidate) -> list[Candidate]:
-                await asyncio.sleep(0)  # so that a strategy that never ends cannot freeze the kernel
-                self._visiting += 1
-                try:
-                    await self._wait(candidate.party, search)
-                    return await visit(candidate)
-                finally:
-                    self._visiting, self.exchanges = self._visiting - 1, search.exchanges
-
-            search.visit = at_the_gate  # type: ignore[method-assign]
-            return strategy(search)
-
-        # The name tells the views the order of the waiting agents, which is known only of the built-in strategies.
-        run.__name__ = strategy.__name__ if strategy in BUILT_IN.values() else repr(self.label)
-        return run
-
-    async def _wait(self, agent: Party, search: Search) -> None:
-        if await search.done():
-            return
-        self._held.append(agent)
-        self._changed()
-        try:
-            await asyncio.sleep(self._pause)
-            while not await search.done() and self._passes <= self._held.index(agent):
-                await asyncio.sleep(_POLL_SECONDS)
-            self._passes = max(0, self._passes - 1)
-        finally:
-            self._held.remove(agent)

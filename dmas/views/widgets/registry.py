@@ -1,5 +1,7 @@
 """The registry browser: search, inspect, register and revoke."""
 
+from functools import partial
+
 import ipywidgets as ui
 
 from dmas.discovery.bm25 import folded
@@ -14,8 +16,8 @@ from dmas.views.drawing.palette import CHAIN
 from dmas.views.drawing.picture import Picture
 from dmas.views.drawing.tables import Table
 from dmas.views.drawing.wording import clipped, printable, wei_in
-from dmas.views.widgets.frame import button, field, row
-from dmas.views.widgets.panel import Panel
+from dmas.views.widgets.frame import button, field, offer, row
+from dmas.views.widgets.panel import WorldPanel
 from dmas.world import World
 
 MAX_LISTED = 500
@@ -25,10 +27,11 @@ _SEPARATORS = str.maketrans(dict.fromkeys("'\"`‘’“”,;().", " "))  # a DI
 
 async def registry(world: World) -> "Browser":
     """A widget over everyone in the registry. An agent registered from its form gives one fixed answer."""
-    return await Browser(world).opened()
+    await world.chain.watcher.sync()
+    return Browser(world)
 
 
-class Browser(Panel):
+class Browser(WorldPanel):
     """Made by `registry`."""
 
     def __init__(self, world: World) -> None:
@@ -39,10 +42,7 @@ class Browser(Panel):
         self.details = ui.HTML(layout={"flex": "5 1 340px", "height": "330px", "overflow": "auto"})
         self.name, self.description, self.answer, self.fee = ui.Text(), ui.Text(), ui.Text(), ui.Text(placeholder="0")
         self.register, self.revoke = button("Register", "plus", primary=True), button("Revoke", "ban")
-        self.reload = button("Refresh", "refresh")
-        searching = field("Search", self.search)
-        searching.layout.flex = "none"
-        left = ui.VBox([searching, self.found, self.tally, row(self.revoke, self.reload)])
+        left = ui.VBox([row(field("Search", self.search)), self.found, self.tally, self.revoke])
         left.layout.flex, left.layout.min_width = "2 1 220px", "0"
         form = field("Name", self.name), field("Description", self.description, 2), field("Answer", self.answer, 2)
         self.show(
@@ -52,10 +52,9 @@ class Browser(Panel):
             row(*form, field("Fee, gwei", self.fee), self.register),
         )
         self.on(self.register, self._register)
-        self.on(self.revoke, self._revoke)
-        self.on(self.reload, self.refresh)
-        self.on(self.search, self.refresh)
+        self.on(self.revoke, partial(self.ask_to_revoke, self.found))
         self.watch(self.search, self.found)
+        self.follow()
 
     @property
     def picture(self) -> Picture:
@@ -67,15 +66,12 @@ class Browser(Panel):
         everyone = self.world.contracts.directory.everyone()
         matches = search(everyone, self.search.value)
         listed = {profile.did: profile for profile in matches[:MAX_LISTED]}
-        kept = self.found.value in listed and self.search.value == self._listed_for
-        chosen, self._listed_for = self.found.value if kept else next(iter(listed), None), self.search.value
-        options = tuple((f"{clipped(printable(p.name), 40)} · {accounts.role(p)}", p.did) for p in listed.values())
-        if options != self.found.options:
-            self.found.options = options
-        self.found.value = chosen
+        offer(self.found, [(f"{clipped(printable(p.name), 40)} · {accounts.role(p)}", p.did) for p in listed.values()])
+        if self.search.value != self._listed_for:
+            self.found.value, self._listed_for = next(iter(listed), None), self.search.value
         more = f", the first {MAX_LISTED} listed" if len(matches) > MAX_LISTED else ""
         self.tally.value = muted(f"{len(matches):,} of {count(len(everyone), 'agent')}{more}")
-        profile = listed[chosen] if chosen else None
+        profile = listed.get(self.found.value)
         parts = [profile_card(profile), paragraph(profile.did), document(profile).markup] if profile else []
         self.details.value = "".join(parts) or muted("No agent matches.")
         self.revoke.disabled = profile is None or profile.revoked
@@ -89,9 +85,6 @@ class Browser(Panel):
             raise InputError(f"this notebook already has an agent named {name!r}")
         await self.world.add_service(name, lambda request: answer, description=self.description.value, fee=fee)
         self.said, self.search.value, self._listed_for = card(CHAIN, f"Registered {name}"), name, None
-
-    async def _revoke(self) -> None:
-        self.ask_to_revoke(await self.world.resolve(self.found.value))
 
 
 def search(profiles: list[Profile], typed: str) -> list[Profile]:

@@ -10,23 +10,23 @@ from dmas.agents.purchase import Purchase
 from dmas.agents.service import ServiceAgent
 from dmas.protocol.errors import InputError
 from dmas.protocol.events import STEPS
-from dmas.settlement import ON_CHAIN, PAID, settlement_named
-from dmas.settlement.records import PurchaseRecord, Stage
-from dmas.views.diagrams.knowledge import channel_of, fee_place, knowledge, published
+from dmas.settlement import ON_CHAIN, settlement_named
+from dmas.settlement.records import Stage
+from dmas.views.diagrams.knowledge import deposited, fee_place, knowledge, published
 from dmas.views.diagrams.sequence import sequence
-from dmas.views.drawing.markup import card, chip, paragraph
+from dmas.views.drawing.markup import card, paragraph
 from dmas.views.drawing.palette import BAD, CHAIN, GOOD, NEUTRAL, PROXY, SERVICE
 from dmas.views.drawing.picture import Picture
-from dmas.views.drawing.wording import abridged, money, words
+from dmas.views.drawing.wording import money, words
 from dmas.views.runs import require
 from dmas.views.widgets.frame import button, field, row
-from dmas.views.widgets.panel import Panel
+from dmas.views.widgets.panel import WorldPanel
 from dmas.views.widgets.walk import CHALLENGE, SETTLE, TRICKS, Walk
 from dmas.world import World
 
 _BY_SERVICE = (3, 4, 6)
 _STORY = {
-    1: "The buyer puts the payload's hash on the chain, so it can never deny having asked.",
+    1: "The buyer commits to the payload's hash, so it can never deny having asked.",
     2: "It seals the payload to the seller's registered key, and sends it off the chain.",
     3: "The seller opens the payload, and checks that it is the one that was committed.",
     4: "It does the work, encrypts the answer, stores the envelope, and commits to its hash and a fee.",
@@ -36,20 +36,11 @@ _STORY = {
     CHALLENGE: "A satisfied buyer would stop here. This one posts a bond, and the seller must convince the judge.",
     SETTLE: "If the answer was upheld, the seller takes the fee. If not, time skips ahead and the buyer is refunded.",
 }
-_RETOLD = {
-    ("escrow", 4): "It does the work, encrypts the answer, and commits to its hash, a fee and the hash of a secret s.",
-    ("escrow", 5): "The buyer checks the envelope, and puts the fee in escrow, where only s unlocks it.",
-    ("escrow", 6): "The seller sees the escrow funded, and hands over s.",
-    ("escrow", 7): "The buyer checks s, and decrypts. The seller claims the fee, by publishing s.",
-    ("warranty", 4): "It does the work, and commits to the envelope, a fee, a lock, the question's hash and its judge.",
-    ("warranty", 5): "The buyer checks the envelope, the question's hash and the judge, and funds the warranty.",
-    ("warranty", 6): "The seller sees the warranty funded, and hands over the lock's secret s.",
-    ("warranty", 7): "The buyer decrypts. The seller publishes s, which opens a window for a challenge.",
-    ("channel", 1): "The buyer signs the request. Only opening the channel, once, takes a transaction.",
-    ("channel", 4): "It does the work, encrypts the answer, and signs its commitment in place of a transaction.",
-    ("channel", 5): "The buyer checks the envelope, and signs a voucher that pays only together with s.",
-    ("channel", 6): "The seller checks the voucher against the deposit, and hands over s.",
-    ("channel", 7): "The buyer checks s, and decrypts. The seller redeems now; it could wait for more.",
+_WITH_A_LOCK = {
+    4: "It does the work, encrypts the answer, and commits to its hash, a fee and the hash of a secret s.",
+    5: "The buyer checks the envelope, and promises the fee from a contract, where only s unlocks it.",
+    6: "The seller checks that promise, and hands over s.",
+    7: "The buyer checks s, and decrypts. The seller claims the fee, by publishing s.",
 }
 _TITLES = STEPS | {CHALLENGE: "challenge the answer", SETTLE: "settle"}
 
@@ -57,37 +48,31 @@ _TITLES = STEPS | {CHALLENGE: "challenge the answer", SETTLE: "settle"}
 async def stepper(world: World, service: ServiceAgent, text: str, *, settlement: str = "paper") -> "Stepper":
     """A widget that buys an answer from `service` one step at a time. It registers a buyer for each settlement used."""
     require(service, ServiceAgent, "a seller")
-    if settlement not in (offered := _settlements(service)):
-        hint = "; warranty needs a seller with a judge" if settlement == "warranty" else ""
-        raise InputError(f"the stepper settles by {', '.join(offered)}, not by {settlement!r}{hint}")
-    widget = Stepper(world, service, text, settlement)
+    offered = [name for name in service.capability.settlements if name in ON_CHAIN]
+    if settlement not in offered:
+        raise InputError(f"with this seller the stepper settles by {', '.join(offered)}, not by {settlement!r}")
+    widget = Stepper(world, service, ui.Text(text), ui.Dropdown(options=offered, value=settlement))
     await widget.begin()
-    return await widget.opened()
+    widget.follow()
+    return widget
 
 
-class Stepper(Panel):
+class Stepper(WorldPanel):
     """Made by `stepper`."""
 
     walk: Walk
 
-    def __init__(self, world: World, service: ServiceAgent, text: str, settlement: str) -> None:
+    def __init__(self, world: World, service: ServiceAgent, text: ui.Text, settlement: ui.Dropdown) -> None:
         super().__init__(world)
-        self._service = service
+        self._service, self.text, self.settlement = service, text, settlement
         self._buyers: dict[str, ProxyAgent] = {}
-        self.text, self.settlement = ui.Text(text), ui.Dropdown(options=_settlements(service), value=settlement)
         self.next, self.restart = button("Next", "step-forward", primary=True), button("Restart", "undo")
         self.tamper = ui.ToggleButton(description="Tamper", icon="bolt", layout={"width": "auto", "flex": "none"})
-        self.track, self.story, self.money = ui.HTML(), ui.HTML(), ui.HTML()
+        self.story, self.money = ui.HTML(), ui.HTML()
         self.cards, self.diagram = (ui.HTML(layout={"flex": "1 1 440px"}) for _ in range(2))
         asking = field("Request", self.text, 3), field("Settlement", self.settlement)
-        self.show(
-            row(*asking, row(self.next, self.tamper, self.restart)),
-            self.track,
-            self.story,
-            self.notices,
-            self.money,
-            row(self.cards, self.diagram, align="flex-start"),
-        )
+        controls, pictures = row(*asking, self.next, self.tamper, self.restart), (self.cards, self.diagram)
+        self.show(controls, self.story, self.notice, self.money, row(*pictures, align="flex-start"))
         self.on(self.next, self._next)
         self.on(self.text, self._next)
         self.on(self.restart, self.begin)
@@ -112,12 +97,11 @@ class Stepper(Panel):
         self.walk = Walk(buyer, purchase, self._service)
 
     def draw(self) -> None:
-        walk, step = self.walk, 1 if self._form_changed() else self.walk.next
+        step = 1 if self._form_changed() else self.walk.next
         self.next.disabled, self.tamper.disabled = step is None, step not in STEPS
-        steps = [chip(f"✓ {s}", GOOD) if n <= walk.done else chip(f"{n} {s}", NEUTRAL) for n, s in STEPS.items()]
-        self.track.value, self.story.value = " ".join(steps), self._story(step)
-        self.notice.value, self.money.value = self.said or self._verdict(), self._money()
-        self.cards.value, self.diagram.value = self.picture.element(), sequence(walk.purchase).element()
+        self.story.value, self.notice.value = self._story(step), self.said or self._verdict()
+        self.money.value = self._money()
+        self.cards.value, self.diagram.value = self.picture.element(), sequence(self.walk.purchase).element()
 
     def _form_changed(self) -> bool:
         purchase = self.walk.purchase
@@ -143,13 +127,10 @@ class Stepper(Panel):
 
     def _verdict(self) -> str:
         """What has come of the last trick or failure, judged by the record and the chain as they are now."""
-        purchase, record = self.walk.purchase, self.walk.record
-        if record.objection:
-            return _ruling(record)
         if self.walk.mishap is None:
             return ""
         story, error = self.walk.mishap
-        colour, heading, moral = _harm(purchase) or (GOOD, "✓ Caught" if error else "✓ No gain", "")
+        colour, heading, moral = _harm(self.walk.purchase) or (GOOD, "✓ Caught" if error else "✓ No gain", "")
         return card(colour, heading, story, paragraph(words(error)) + paragraph(moral))
 
     def _story(self, step: int | None) -> str:
@@ -159,21 +140,14 @@ class Stepper(Panel):
         remark = f"{name} settlement" + (", in a new exchange: the form has changed" if self._form_changed() else "")
         if self.tamper.value and step in TRICKS:
             return card(BAD, f"Next: step {step}, tampered with", remark, paragraph(TRICKS[step][1]))
-        story = paragraph(_RETOLD.get((name, step), _STORY[step]))
+        story = paragraph((_STORY | _WITH_A_LOCK if settlement_named(name).locked else _STORY)[step])
         return card(SERVICE if step in _BY_SERVICE else PROXY, f"Next: step {step}, {_TITLES[step]}", remark, story)
 
     def _money(self) -> str:
         purchase, commitment = self.walk.purchase, self.walk.record.commitment
         fee = commitment.fee if commitment else purchase.payload.fee_cap
-        cards = card(CHAIN, f"The fee: {money(fee)}", fee_place(purchase)[1])
-        if channel := channel_of(purchase):
-            rest = f"{money(channel.paid)} redeemed, and the rest {'went back' if channel.closed else 'is locked'}"
-            cards += card(CHAIN, f"The deposit: {money(channel.deposit)}", rest)
-        return cards
-
-
-def _settlements(service: ServiceAgent) -> list[str]:
-    return list(ON_CHAIN if service.capability.judge else PAID)
+        deposit = card(CHAIN, f"The deposit: {money(wei)}", "is still locked") if (wei := deposited(purchase)) else ""
+        return card(CHAIN, f"The fee: {money(fee)}", fee_place(purchase)[1]) + deposit
 
 
 def _harm(purchase: Purchase) -> tuple[str, str, str] | None:
@@ -188,13 +162,3 @@ def _harm(purchase: Purchase) -> tuple[str, str, str] | None:
     if holder == "contract":
         return GOOD, "✓ No gain", "The seller gets the fee only by publishing s. Otherwise it goes back to the buyer."
     return None
-
-
-def _ruling(record: PurchaseRecord) -> str:
-    if record.judged is None:
-        refund = "Unless it does in time, the fee and bond come back." if record.held else "The fee and bond are back."
-        return card(GOOD, "✓ Not defended", "The judge has accepted no answer.", paragraph(refund))
-    if record.judged.kind != "answer":
-        return card(BAD, "✕ Too late", "The window has passed, so the fee is the seller's.")
-    cost = paragraph(f"{money(record.bond)} of the bond repays the gas of judging. The rest goes back.")
-    return card(NEUTRAL, "Upheld", f"The judge accepted “{abridged(record.judged.text)}”.", cost)

@@ -6,15 +6,15 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from typing import Any
 
 from dmas.agents.service import Handler, ServiceAgent
-from dmas.catalog.populate import add_agents, retire_others
+from dmas.catalog.populate import add_agents
 from dmas.catalog.rows import AgentRow, RequestRow
 from dmas.clock import resolved
 from dmas.discovery.selection import Selector
-from dmas.protocol.capability import Profile
 from dmas.protocol.errors import InputError
 from dmas.protocol.replies import Decline, Reply, Request
 from dmas.settlement.dishonest import WITHHOLD_KEY
@@ -81,14 +81,12 @@ async def generate_world(
     sluggish, offline, cheats = _draw([row.name for row in rows], (slow, dead, dishonest), seed)
 
     overrides = {name: {"settlements": [world.settlement, *cheat]} for name in cheats}  # the later of a name wins
-    added = await add_agents(
-        world, rows, selector=selector or _everyone, overrides=overrides, replace=replace, **options
-    )
-    await retire_others(world, "the generated world", added.values(), replace)
+    selector = selector or (lambda text, agents: agents)
+    added = await add_agents(world, rows, selector=selector, overrides=overrides, replace=replace, **options)
     if links:
         await asyncio.gather(*(added[r].update(children=[added[c] for c in names]) for r, names in children.items()))
     for name in sluggish:
-        added[name].handler = _delayed(added[name].handler, delay)
+        added[name].handler = partial(_delayed, added[name].handler, delay)
     for name, agent in added.items():
         agent.online = name not in offline
 
@@ -104,7 +102,16 @@ def generate_rows(
     _require_whole("agents", agents, 1, MAX_AGENTS)
     _require_whole("depth", depth, 1, agents)
     _require_whole("topics", 1 if topics is None else topics, 1, MAX_AGENTS)
-    return _rows(_parents(_widths(agents, depth), Random(f"{seed} shape")), topics, fee, Random(f"{seed} topics"))
+    parents = _parents(_widths(agents, depth), Random(f"{seed} shape"))
+    terminals = sorted(set(range(agents)) - set(parents))
+    Random(f"{seed} topics").shuffle(terminals)
+    words = {at: _word(place % (topics or len(terminals))) for place, at in enumerate(terminals)}
+    rows = []
+    for at, parent in enumerate(parents):
+        name, router = f"{'agent' if at in words else 'router'}-{at}", None if parent is None else f"router-{parent}"
+        handler = partial(_expert, name, words[at]) if at in words else None
+        rows.append(AgentRow(name, router, words.get(at, ""), (), fee, handler, "the generated world"))
+    return rows
 
 
 def _require_whole(what: str, value: object, least: int, most: int) -> None:
@@ -141,26 +148,6 @@ def _parents(widths: Sequence[int], random: Random) -> list[int | None]:
     return parents
 
 
-def _rows(parents: Sequence[int | None], topics: int | None, fee: int, random: Random) -> list[AgentRow]:
-    routers = set(parents)
-    names = [f"{'router' if at in routers else 'agent'}-{at}" for at in range(len(parents))]
-    terminals = [at for at in range(len(parents)) if at not in routers]
-    random.shuffle(terminals)
-    words = {at: _word(place % (topics or len(terminals))) for place, at in enumerate(terminals)}
-    return [
-        AgentRow(
-            name=name,
-            router=None if parent is None else names[parent],
-            description=words.get(at, ""),
-            examples=(),
-            fee=fee,
-            handler=_expert(name, words[at]) if at in words else None,
-            line=at + 1,
-        )
-        for at, (name, parent) in enumerate(zip(names, parents, strict=True))
-    ]
-
-
 def _word(number: int) -> str:
     """A different word for each number. No stemmer shortens one that ends in k."""
     base = len(_SYLLABLES)
@@ -187,20 +174,10 @@ def _draw(names: list[str], shares: Sequence[float], seed: int) -> list[set[str]
     return [set(names[start:end]) for start, end in itertools.pairwise(ends)]
 
 
-def _everyone(text: str, agents: Sequence[Profile]) -> Sequence[Profile]:
-    return agents
+async def _expert(name: str, topic: str, request: Request) -> str | Reply:
+    return f"{name} on {topic}" if topic in request.text.lower() else Decline(f"I only know about {topic}")
 
 
-def _expert(name: str, topic: str) -> Handler:
-    async def answer(request: Request) -> str | Reply:
-        return f"{name} on {topic}" if topic in request.text.lower() else Decline(f"I only know about {topic}")
-
-    return answer
-
-
-def _delayed(handler: Handler, seconds: float) -> Handler:
-    async def answer(request: Request) -> str | Reply:
-        await asyncio.sleep(seconds)
-        return await resolved(handler(request))
-
-    return answer
+async def _delayed(handler: Handler, seconds: float, request: Request) -> str | Reply:
+    await asyncio.sleep(seconds)
+    return await resolved(handler(request))

@@ -1,17 +1,20 @@
 """Puts a catalogue of agents into a world."""
 
 import asyncio
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from dmas import paths
 from dmas.agents.service import ServiceAgent
 from dmas.catalog.rows import AgentRow, read_agents
 from dmas.discovery.selection import Selector
-from dmas.protocol.errors import InputError
+from dmas.protocol.errors import DamagedFile, InputError, JournalInUse
+from dmas.protocol.ids import keccak
+from dmas.protocol.model import Model
+from dmas.protocol.replies import Decline
 from dmas.world import World
 
 # The default world as it was installed. Experiments run on it, because every worker has the same one.
@@ -21,7 +24,14 @@ DEFAULT_REQUESTS = paths.DATA / "requests.csv"
 COURSE_AGENTS = paths.course_data() / "agents.csv"
 COURSE_REQUESTS = paths.course_data() / "requests.csv"
 
-_origins: WeakKeyDictionary[ServiceAgent, Path | str] = WeakKeyDictionary()  # the file or generator of each agent
+_origins: WeakKeyDictionary[World, dict[str, str]] = WeakKeyDictionary()  # each agent's file or generator, by DID
+
+
+class _Listed(Model):
+    """The agents that one file last put on sale in one deployment, as a state folder keeps them."""
+
+    version: Literal[1] = 1
+    names: list[str]
 
 
 async def add_agents(
@@ -37,14 +47,15 @@ async def add_agents(
 
     The whole file is checked first. Routers choose among their children with `selector`. Other options go to
     `World.add_service`, and `overrides` holds more for single agents, by name. Agents that the world has already take
-    their new rows and keep their DIDs, and those whose rows have left the file are revoked. A name that came from
-    another file is an error, as is any known name with `replace=False`. Gives the agents by name, in the file's order.
+    their new rows and keep their DIDs. Those whose rows have left the file are revoked, or with a state folder taken
+    off sale until their rows return. A name that came from another file is an error, as is any known name with
+    `replace=False`. Gives the agents by name, in the file's order.
     """
-    file = Path(agents).resolve() if isinstance(agents, str | Path) else None
     rows = read_agents(agents) if isinstance(agents, str | Path) else agents
-    for agent in world.services if file else ():
-        if _origins.get(agent, file) != file and not agent.profile.revoked and agent.name in {row.name for row in rows}:
-            raise InputError(f"{agent.name!r} came from {_origins[agent]}; rename it in {agents}, or revoke it first")
+    origin, origins = rows[0].origin if rows else "", _origins.setdefault(world, {})
+    for agent in world.services if origin else ():
+        if origins.get(agent.did, origin) != origin and agent.name in {row.name for row in rows} and _is_on_sale(agent):
+            raise InputError(f"{agent.name!r} came from {origins[agent.did]}; rename it in {origin}, or revoke it")
     children: dict[str | None, list[AgentRow]] = {}
     for row in rows:
         children.setdefault(row.router, []).append(row)
@@ -62,19 +73,28 @@ async def add_agents(
         return added[row.name]
 
     await asyncio.gather(*map(add, children.get(None, [])))
-    if file:
-        await retire_others(world, file, added.values(), replace)
+    if origin:
+        origins.update({agent.did: origin for agent in added.values()})
+        await _retire(world, origin, set(added), replace)
     return {row.name: added[row.name] for row in rows}
 
 
-async def retire_others(world: World, origin: Path | str, added: Iterable[ServiceAgent], replace: bool) -> None:
-    """Record that `added` came from `origin`. With `replace`, revoke the agents that came from it and are gone."""
-    current = dict.fromkeys(added, origin)
-    _origins.update(current)
-    former = [agent for agent in world.services if replace and _origins.get(agent) == origin and agent not in current]
-    left = [agent for agent in former if not agent.profile.revoked]
+async def _retire(world: World, origin: str, names: set[str], replace: bool) -> None:
+    """With `replace`, end the sale of the agents that came from `origin` and are no longer among its `names`."""
+    own = [agent for agent in world.services if _origins[world].get(agent.did) == origin and _is_on_sale(agent)]
     if world._state is None:
-        await asyncio.gather(*(agent.revoke() for agent in left))
-    elif left:  # their keys outlast this process, and revoking cannot be undone
-        names = ", ".join(agent.name for agent in left)
-        warnings.warn(f"Gone from {origin} but still on sale: {names}. `revoke()` ends one for good.", stacklevel=3)
+        await asyncio.gather(*(agent.revoke() for agent in own if replace and agent.name not in names))
+        return
+    file = world._state.path / f"catalogue-{keccak(ascii((world.deployment.ledger, origin)).encode()).hex()[:16]}.json"
+    earlier = _Listed.decode(paths.read_file(file), str(file), DamagedFile).names if file.exists() else ()
+    taken_over = {agent.name for agent in world.services if agent not in own}
+    gone = {agent.name for agent in world.contracts.directory.services() if agent.name in earlier} - names - taken_over
+    for name in gone if replace else ():
+        # Revoking cannot be undone, and the folder ties the name to its DID. So the agent only stops taking payment.
+        with suppress(JournalInUse):  # another process sells it now
+            await world.add_service(name, lambda request: Decline("it is off sale"), settlements=[])
+    paths.write_file(file, _Listed(names=sorted(names if replace else names | gone)).encode())
+
+
+def _is_on_sale(agent: ServiceAgent) -> bool:
+    return bool(agent.capability.settlements) and not agent.profile.revoked

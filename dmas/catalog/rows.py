@@ -21,7 +21,7 @@ _TEXT_BYTES = MAX_CAPABILITY_BYTES - 512  # the rest is for the fee, the endpoin
 
 @dataclass(frozen=True)
 class AgentRow:
-    """One agent. `router` is its parent's name and `line` where its row starts in the file."""
+    """One agent. `router` is its parent's name, and `origin` names the file or the generator that it came from."""
 
     name: str
     router: str | None
@@ -29,7 +29,7 @@ class AgentRow:
     examples: tuple[str, ...]
     fee: int
     handler: Callable[..., Any] | None
-    line: int
+    origin: str = ""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,9 @@ def _agent(row: Row) -> AgentRow:
         handler = plugins.load("handler", spec, ["request"], row.path.parent) if spec else None
     except InputError as error:
         raise row.error("handler", str(error)) from error
-    return AgentRow(name, row.cells["router"] or None, description, examples, _fee(row), handler, row.line)
+    return AgentRow(
+        name, row.cells["router"] or None, description, examples, _fee(row), handler, str(row.path.resolve())
+    )
 
 
 def _check_routers(rows: dict[str, Row]) -> None:

@@ -195,7 +195,7 @@ def _row(spec: str, given: dict[str, Any]) -> "AgentRow":
     name = given["name"] or spec.rpartition(":")[2]
     docstring = inspect.getdoc(handler) if inspect.isroutine(handler) else None  # an object's describes its class
     description = given["description"] or " ".join((docstring or name).split("\n\n")[0].split())
-    return AgentRow(name, None, description, tuple(given["examples"] or ()), given["fee"] or 0, handler, line=0)
+    return AgentRow(name, None, description, tuple(given["examples"] or ()), given["fee"] or 0, handler)
 
 
 def _tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:

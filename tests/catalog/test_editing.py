@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ from dmas.catalog.rows import read_agents
 from dmas.cli.lab import copy_course
 from dmas.experiments.scenario import read_scenario
 from dmas.protocol.errors import InputError
+from tests.promises.store import SAMPLES
 
 MILES = "Convert 5 miles to kilometers"
 OWN_UNITS = '\n\ndef units(request):\n    return "edited"\n'
@@ -131,15 +133,34 @@ async def test_without_replace_a_second_call_is_refused_and_revokes_nobody(world
     assert len(world.services) == 1 and not first["stall"].profile.revoked
 
 
-async def test_an_agent_whose_keys_are_kept_is_not_revoked_for_a_missing_row(tmp_path, monkeypatch):
-    monkeypatch.setattr("eth_keyfile.keyfile.get_default_work_factor_for_kdf", lambda kdf: 2)
-    (file := tmp_path / "agents.csv").write_text("name,description\na,One\nb,Two")
-    async with await dmas.World.create(state=tmp_path / "state") as world:
-        await dmas.add_agents(world, file)
-        file.write_text("name,description\na,One")
-        with pytest.warns(UserWarning, match="still on sale: b"):
-            await dmas.add_agents(world, file, replace=True)
-        assert await on_sale(world) == {"a", "b"}
+@pytest.mark.parametrize("load", [Path, read_agents], ids=["by its path", "as `dmas serve` does"])
+async def test_with_a_state_folder_a_dropped_row_goes_off_sale_and_can_return(world, alice, tmp_path, load):
+    file, header = tmp_path / "agents.csv", "name,description\n"
+
+    def restarted():
+        return dmas.World.create(world.chain.node, deployment=world.deployment, state=tmp_path / "state")
+
+    async def found():
+        return {agent.name: agent.did for agent in await alice.search("bread")}
+
+    async with await restarted() as shop:
+        file.write_text(header + "a,Bread\nb,Bread\nc,Bread\nd,Bread")
+        dids = {name: agent.did for name, agent in (await dmas.add_agents(shop, load(file))).items()}
+        await shop.add_service("other", str, description="Bread, from no file")
+        file.write_text(header + "a,Bread\nb,Bread\nc,Bread")
+        await dmas.add_agents(shop, load(file))
+        assert (await found()).keys() == {"a", "b", "c", "other"}
+    [stored] = (tmp_path / "state").glob("catalogue-*.json")
+    assert stored.read_bytes() == (SAMPLES / "catalogue-1.json").read_bytes()
+    async with await restarted() as shop:
+        await shop.add_service("c", str, description="Bread, now sold by a program")
+        file.write_text(header + "a,Bread")
+        await dmas.add_agents(shop, load(file))
+        assert (await found()).keys() == {"a", "c", "other"}
+    async with await restarted() as shop:
+        file.write_text(header + "a,Bread\nb,Bread")
+        await dmas.add_agents(shop, load(file))
+        assert (await found())["b"] == dids["b"]
 
 
 async def test_generating_again_leaves_only_the_new_world_and_none_of_the_old_faults(world, alice):

@@ -19,9 +19,9 @@ def saved(tmp_path):
 
 
 def test_a_clean_file(saved):
-    assert read_agents(saved(CLEAN)) == [
-        AgentRow("hub", None, "Routes", (), 0, None, 2),
-        AgentRow("café", "hub", "Brews, pours", ("a", "b"), 1000, None, 3),
+    assert read_agents(file := saved(CLEAN)) == [
+        AgentRow("hub", None, "Routes", (), 0, None, str(file)),
+        AgentRow("café", "hub", "Brews, pours", ("a", "b"), 1000, None, str(file)),
     ]
 
 

@@ -31,12 +31,12 @@ _MAX_SKILLS = 200
 
 
 async def serve(gateway: Gateway, port: Port) -> None:
-    """Until it is cancelled."""
+    """Serve the gateway on the port, until the task is cancelled."""
     await serve_on(port, _Buyer(gateway), lambda: _skills(gateway))
 
 
 async def serve_on(port: Port, executor: AgentExecutor, skills: Callable[[], list[types.AgentSkill]]) -> None:
-    """JSON-RPC and REST. `skills` gives the card's, each time that it is read."""
+    """Serve any A2A agent by JSON-RPC and REST. `skills` is called each time that its card is read."""
 
     async def current(_: types.AgentCard) -> types.AgentCard:
         return _card(port.url, skills())
@@ -52,7 +52,7 @@ async def serve_on(port: Port, executor: AgentExecutor, skills: Callable[[], lis
 
 class _Handler(DefaultRequestHandler):
     async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> NoReturn:
-        """The SDK would end the task, and its answer would still be paid for."""
+        """Refuse, because the SDK would end the task while its answer is still paid for."""
         await self.on_get_task(types.GetTaskRequest(id=params.id), context)
         raise TaskNotCancelableError("a purchase runs to its end")
 
@@ -81,7 +81,7 @@ class _Buyer(AgentExecutor):
         await updater.complete(updater.new_agent_message([helpers.new_text_part(receipt(reply))]))
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
-        """Only at shutdown, since `_Handler` refuses a client's."""
+        """Does nothing. It is called only at shutdown, since `_Handler` lets no client cancel."""
 
     async def _buy(self, context: RequestContext, message: types.Message) -> Json:
         if context.current_task:

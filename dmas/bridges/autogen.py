@@ -21,6 +21,7 @@ from dmas.bridges import inference, teams
 from dmas.bridges.common import unsaid
 from dmas.clock import Tasks, resolved
 from dmas.discovery.search import Discovery
+from dmas.discovery.solving import why_unanswered
 from dmas.discovery.termination import after
 from dmas.protocol.errors import DmasError, HandlerFailed, InputError, ModelFailed, validating
 from dmas.protocol.replies import Answer, Decline, Request
@@ -67,7 +68,7 @@ def handler(make: Callable[[], teams.Runner | Awaitable[teams.Runner]], *, answe
 
 
 def _without_critics(said: Sequence[BaseChatMessage], stop_words: Sequence[str]) -> list[BaseChatMessage]:
-    """A critic is a member that approves. Whoever spoke first had nothing to approve."""
+    """The messages of the members that are not critics. A critic approves, and is not the first to speak."""
     awaited = [word for word in stop_words if _APPROVAL.search(word)]
     critics = set()
     for message in said:
@@ -214,5 +215,4 @@ def _shown(answer: Answer) -> str:
 
 
 def _no_answer(found: Discovery) -> str:
-    errors = [str(exchange.error) for exchange in found.exchanges if exchange.error]
-    return f"{_NO_ANSWER}{errors[-1] if errors else 'no agent took the request'}."
+    return f"{_NO_ANSWER}{why_unanswered(found)}."

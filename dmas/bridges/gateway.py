@@ -54,30 +54,30 @@ class Gateway:
         self._awaited: set[str] = set()  # the keys of undelivered requests whose clients are still there
 
     def balance(self) -> Json:
-        """The budget, in wei."""
+        """The budget's limit, what is spent and what is left, in wei."""
         return {"limit": str(self.budget.limit), "spent": str(self.budget.spent), "left": str(self.budget.left)}
 
     async def search(self, text: str) -> Json:
-        """Who might answer."""
+        """List the agents that might answer. It costs nothing."""
         try:
             return {"agents": list(map(_offer, await self.proxy.search(text))), "left": str(self.budget.left)}
         except errors.DmasError as error:
             return self._reply([], None, error)
 
     async def ask(self, client: str, agent: str, text: str, data: Any = None, key: str | None = None) -> Json:
-        """From one agent."""
+        """Buy an answer from one agent."""
         buy = partial(self.proxy.ask, agent, text, data=data)
         return await self._buy(client, key, text, digest("ask", agent, text, data), buy)
 
     async def discover(
         self, client: str, text: str, data: Any = None, answers: int = 1, key: str | None = None
     ) -> Json:
-        """From whoever the referrals lead to."""
+        """Follow referrals, and buy this many `answers`."""
         buy = partial(self.proxy.discover, text, data=data, stop=after(answers=answers), **self._options)
         return await self._buy(client, key, text, digest("discover", text, data, answers), buy)
 
     async def solve(self, client: str, text: str, key: str | None = None) -> Json:
-        """In steps."""
+        """Buy an answer in several steps."""
         buy = partial(self.proxy.solve, text, planner=self._planner, **self._options)
         return await self._buy(client, key, text, digest("solve", text), buy)
 
@@ -122,7 +122,7 @@ class Gateway:
         return entry.key
 
     def _left_behind(self, client: str) -> list[_Undelivered]:
-        """The latest first. Those that are as old as a key can be are forgotten."""
+        """The requests whose replies this client did not get, latest first. It deletes those whose keys expired."""
         journal, oldest = self.proxy.journal, self.proxy.chain.now() - self.proxy.limits.retention
         entries = journal.entries("undelivered", _Undelivered)[::-1]
         for entry in entries:
@@ -131,7 +131,7 @@ class Gateway:
         return [e for e in entries if e.client == client and e.time >= oldest and e.key not in self._awaited]
 
     def _delivered(self, key: str, reply: Json) -> None:
-        """A request that was paid for in part and has no answer yet is kept, for a retry to carry on."""
+        """Forget the request, unless it was paid for in part and has no answer: a retry carries that one on."""
         if reply["answers"] or all(exchange["fee"] == "0" for exchange in reply["exchanges"]):
             with suppress(errors.DmasError):  # the world has closed, so the reply may not get through
                 self.proxy.journal.delete("undelivered", key.encode())

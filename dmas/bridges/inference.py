@@ -120,7 +120,7 @@ def without_thoughts(text: str) -> str:
 
 
 def reply_of(text: str) -> str | Decline:
-    """What a model means by this text."""
+    """A `Decline` if the model's text starts with DECLINE, and otherwise the text."""
     if word := _DECLINE.match(text):
         return Decline(text[word.end() :].rstrip("*_`") or DECLINED.reason)
     return text

@@ -195,7 +195,7 @@ class Model(AbstractAsyncContextManager["Model"]):
             return getattr(form.model_validate_json(text[text.find("{") : text.rfind("}") + 1]), *field)
 
     async def _complete(self, system: str, texts: Sequence[str], **arguments: Any) -> str:
-        """The `texts` are by turns the user's and the model's."""
+        """The model's reply to a chat. The `texts` are by turns the user's and the model's."""
         chat: list[Any] = [SystemMessage(content=system)] if system else []
         chat += [say(content=text) for say, text in zip(cycle(_SPEAKERS), texts)]
         try:
@@ -244,7 +244,7 @@ def _findings(found: Discovery | Progress) -> str:
 
 
 def _labelled(agents: Sequence[Profile]) -> dict[str, Profile]:
-    """By name. Anyone can take a name that is in use, so a repeated one gets a mark."""
+    """The agents by name. Anyone can take a name that is in use, so a repeated one gets a plus sign."""
     offered: dict[str, Profile] = {}
     for agent in agents:
         label = " ".join(agent.name.replace('"', "").split())

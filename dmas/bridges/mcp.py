@@ -124,7 +124,7 @@ def _arguments(tool: Tool, request: Request) -> Any:
 
 
 def _fits(arguments: Any, tool: Tool) -> bool:
-    """Servers drop an argument that they do not know, and answer as if it had not been given."""
+    """Whether the tool has all that it needs and knows every argument. A server would ignore an unknown one."""
     schema = tool.input_schema
     if not isinstance(arguments, dict) or not arguments.keys() >= set(schema.get("required", ())):
         return False
@@ -133,7 +133,7 @@ def _fits(arguments: Any, tool: Tool) -> bool:
 
 
 def _is_text(schema: Any) -> bool:
-    """An optional text is written as a choice of string and null."""
+    """Whether a schema takes a string. An optional string is written as a choice of string and null."""
     choices = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
     return any(isinstance(choice, dict) and "string" in choice.get("type", ()) for choice in choices)
 

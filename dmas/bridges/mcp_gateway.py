@@ -32,7 +32,7 @@ _Key = Annotated[str | None, Field(description="Any new text. Repeat the call wi
 
 
 def server(gateway: Gateway) -> MCPServer:
-    """With the six tools."""
+    """An MCP server whose six tools call the gateway."""
     tools = MCPServer("dmas", instructions=_INSTRUCTIONS, log_level=None)
     free = tools.tool(annotations=ToolAnnotations(read_only_hint=True))
     paid = tools.tool(annotations=ToolAnnotations(read_only_hint=False, open_world_hint=True))
@@ -88,12 +88,12 @@ def server(gateway: Gateway) -> MCPServer:
 
 
 async def serve(gateway: Gateway, port: Port | None) -> None:
-    """On standard input and output until the client leaves, or else on the port."""
+    """Serve the gateway on the port. With no port, serve on standard input and output until the client leaves."""
     await (serve_on(port, server(gateway)) if port else server(gateway).run_stdio_async())
 
 
 async def serve_on(port: Port, tools: MCPServer) -> None:
-    """Streamable HTTP."""
+    """Serve any MCP server by streamable HTTP."""
     by_the_port = TransportSecuritySettings(enable_dns_rebinding_protection=False)  # it checks Host and Origin
     await port.serve(tools.streamable_http_app(streamable_http_path=PATH, transport_security=by_the_port))
 
@@ -104,7 +104,7 @@ def _client(call: Context) -> str:
 
 
 async def _with_progress(call: Context, buying: Awaitable[Json]) -> CallToolResult:
-    """Many hosts give up on a call that stays silent."""
+    """Await a purchase and report progress meanwhile, since many hosts give up on a call that stays silent."""
     purchase, started = asyncio.ensure_future(buying), time.monotonic()
     try:
         while not (await asyncio.wait([purchase], timeout=_PROGRESS_SECONDS))[0]:

@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dmas.protocol.errors import InputError, cannot_listen
 from dmas.protocol.limits import MAX_MESSAGE_BYTES
+from dmas.transport.wire import is_wildcard
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _JSON = ("application/json", "application/a2a+json")
@@ -25,7 +26,7 @@ class Port:
     """Listens from the moment that it is made. Each of the `tokens` is one client. `url` is how others reach it."""
 
     def __init__(self, tokens: Sequence[str], host: str = "127.0.0.1", port: int = 0, url: str | None = None) -> None:
-        if url is None and host in ("0.0.0.0", "::", ""):
+        if url is None and is_wildcard(host):
             raise InputError(f"--host {host} needs --url, the address by which clients reach the gateway")
         if url is not None and not (url.startswith(("http://", "https://")) and _hostname(url)):
             raise InputError(f"--url is an address such as https://example.org, not {url!r}")
@@ -42,7 +43,7 @@ class Port:
         self._hosts = {*_LOOPBACK, _hostname(self.url)}
 
     async def serve(self, app: ASGIApp, public: str | None = None) -> None:
-        """Until it is cancelled. The path `public` can be read with no token."""
+        """Serve `app` until the task is cancelled. The path `public` can be read with no token."""
         limited = RequestBodyLimitMiddleware(app, MAX_MESSAGE_BYTES)
 
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,7 +61,7 @@ class Port:
             self.close()
 
     def _refusal(self, scope: Scope, public: str | None) -> JSONResponse | None:
-        """Or else the request's client is put in the scope, as its `user`."""
+        """The response that refuses a request. For an accepted one it gives None, and sets the scope's `user`."""
         headers = Headers(scope=scope)
         if _hostname(f"//{headers.get('host', '')}") not in self._hosts:
             return _refuse(421, "this gateway does not go by that Host; its --url names another")

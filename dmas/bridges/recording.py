@@ -60,7 +60,7 @@ class Recording:
         return entry.reply
 
     async def create_stream(self, messages: Sequence[LLMMessage], **options: Any) -> AsyncIterator[CreateResult]:
-        """In one piece."""
+        """Yield the whole reply at once."""
         yield await self.create(messages, **options)
 
     def _prompt(self, messages: Sequence[LLMMessage], options: dict[str, Any]) -> dict[str, Any]:
@@ -71,5 +71,5 @@ class Recording:
 
 
 def _schema(thing: Any) -> Any:
-    """Of a form for the output, or of a tool."""
+    """The JSON schema of a tool, or of a class that describes the output."""
     return thing.model_json_schema() if hasattr(thing, "model_json_schema") else thing.schema

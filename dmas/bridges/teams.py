@@ -46,7 +46,7 @@ async def run(runner: object, request: Request, token: CancellationToken) -> tup
 
 
 def _claim(part: Any, task: Sequence[TextMessage], token: CancellationToken) -> None:
-    """Fit a part for this request, unless it remembers an earlier one. Other handlers see the mark too."""
+    """Refuse a part that has served any handler before. Otherwise mark it, and wrap its model and its condition."""
     if "_dmas_has_served" in vars(part):
         what = f"agent {part.name!r}" if isinstance(part, Runner) else "model_context"
         raise HandlerFailed(f"the AutoGen {what} must be made anew for each request")
@@ -72,7 +72,7 @@ class _CheckedClient:
         return await inference.call(self._client, self._member, *arguments, **options)
 
     async def create_stream(self, *arguments: Any, **options: Any) -> AsyncIterator[CreateResult]:
-        """In one piece: a buyer sees no chunks, and in a stream AutoGen can miss that the reply was cut off."""
+        """Yield the reply whole: a buyer sees no chunks, and in a stream AutoGen can miss that it was cut off."""
         yield await self.create(*arguments, **options)
 
 
@@ -110,6 +110,6 @@ def _parts(thing: object, seen: set[int]) -> Iterator[object]:
 
 
 def _end_with(token: CancellationToken) -> None:
-    """The token alone is not enough: an assistant waits for ever for a tool that it has cancelled."""
+    """Let `token` cancel the current task, since an assistant waits for ever for a tool that it has cancelled."""
     if task := asyncio.current_task():
         token.link_future(task)

@@ -5,7 +5,6 @@ import json
 import re
 import unicodedata
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from decimal import Decimal
 from weakref import WeakKeyDictionary
 
@@ -32,23 +31,6 @@ def normalised(answer: Answer) -> tuple[str | Decimal, ...]:
     return tuple(Decimal(word) if re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", word) else word for word in words)
 
 
-@dataclass
-class _Tally:
-    """One search's answers, in groups whose members all agree with each other."""
-
-    groups: list[list[Answer]] = field(default_factory=list)
-    counted: int = 0
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-    async def add(self, answer: Answer, same: Same) -> None:
-        for group in self.groups:
-            if all([await resolved(same(member, answer)) for member in group]):
-                if answer.did not in {member.did for member in group}:  # an agent cannot second itself
-                    group.append(answer)
-                return
-        self.groups.append([answer])
-
-
 def agreement(n: int = 2, same: Same | None = None) -> Stop:
     """Stop once the answers of `n` agents agree. The search's `consensus` is then the first of them.
 
@@ -59,17 +41,23 @@ def agreement(n: int = 2, same: Same | None = None) -> Stop:
     if same is not None and not callable(same):
         raise InputError(f"`same` is a function of two answers, not {same!r}")
     agree = same or (lambda first, second: normalised(first) == normalised(second))
-    tallies: WeakKeyDictionary[Progress, _Tally] = WeakKeyDictionary()
+    searches: WeakKeyDictionary[Progress, tuple[asyncio.Lock, list[list[Answer]]]] = WeakKeyDictionary()
+
+    async def place(answer: Answer, groups: list[list[Answer]]) -> None:
+        """Put it in the first group with all of whose members it agrees, or else in a new one."""
+        for group in groups:
+            if all([await resolved(agree(member, answer)) for member in group]):
+                return group.append(answer)
+        groups.append([answer])
 
     async def consensus(run: Progress) -> Answer | None:
-        tally = tallies.setdefault(run, _Tally())
-        async with tally.lock:
-            while tally.counted < len(run.answers):
-                await tally.add(run.answers[tally.counted], agree)
-                tally.counted += 1
-        most = max(map(len, tally.groups), default=0)
-        leading = [group for group in tally.groups if len(group) == most]
-        return leading[0][0] if most >= n and len(leading) == 1 else None
+        lock, groups = searches.setdefault(run, (asyncio.Lock(), []))
+        async with lock:
+            while (placed := sum(map(len, groups))) < len(run.answers):
+                await place(run.answers[placed], groups)
+        votes = [len({answer.did for answer in group}) for group in groups]  # an agent cannot second itself
+        most = max(votes, default=0)
+        return groups[votes.index(most)][0] if most >= n and votes.count(most) == 1 else None
 
     async def agreed(run: Progress) -> bool:
         return await consensus(run) is not None

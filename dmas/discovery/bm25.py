@@ -69,7 +69,7 @@ def folded(text: str) -> str:
 
 @lru_cache(maxsize=65_536)
 def _stem(token: str) -> str:
-    """One number says as much about a request's subject as another."""
+    """A word's stem. All numbers have the stem 0, since a number's value says nothing of a request's subject."""
     if token.isdigit():
         return "0"
     script = unicodedata.name(token[0], "").partition(" ")[0]

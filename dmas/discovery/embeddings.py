@@ -14,7 +14,7 @@ from scipy.sparse.linalg import cg
 from dmas.discovery.bm25 import terms
 from dmas.discovery.selection import Ranking, Scorer
 from dmas.protocol.capability import Listing
-from dmas.protocol.errors import InputError, needing
+from dmas.protocol.errors import InputError, describe, needing
 
 Vector = NDArray[np.float32]
 
@@ -53,7 +53,7 @@ class Embeddings(Ranking):
 
 
 class _Index:
-    """The listings' texts. One that several listings share is held once, and counts in full for each."""
+    """The listings' texts as vectors. A text that several listings share is held once, and counts in full for each."""
 
     def __init__(self, listings: Sequence[Listing], embed: Callable[[str], Vector]) -> None:
         groups = [_texts(listing) for listing in listings]
@@ -67,7 +67,7 @@ class _Index:
         self._evidence = np.minimum(1, examples / _ENOUGH_EACH) * min(1, examples.sum() / _ENOUGH_IN_ALL)
 
     def scores(self, text: str) -> list[float]:
-        """Between the cosine and the learnt score, as far as there are examples to learn from."""
+        """Each listing's score, which moves from the cosine to the learnt score as the examples grow in number."""
         request = self._embed(text)
         cosines = np.einsum("ij,j", self._vectors, request)  # `@` would use threads: see `_cosines`
         nearest = np.maximum.reduceat(cosines[self._rows], self._starts)
@@ -102,14 +102,16 @@ class _Encoder:
             import onnxruntime
             from tokenizers import Tokenizer
 
-        tokenizer, weights = _from_folder(Path(model)) if Path(model).is_dir() else _from_hub(model)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         try:
-            self._tokenizer = Tokenizer.from_file(tokenizer)
-            self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # neither library has a base class of its own
-            raise InputError(f"the embedding model {model!r} cannot be loaded: {error}") from error
+            self._tokenizer = Tokenizer.from_file(_file(model, ["tokenizer.json"]))
+            self._session = onnxruntime.InferenceSession(_file(model, _WEIGHTS), options, ["CPUExecutionProvider"])
+        except Exception as error:  # these libraries have no base class for their errors
+            raise InputError(
+                f"the embedding model {model!r} cannot be loaded ({describe(error)}). Offline, set "
+                f"DMAS_EMBEDDING_MODEL to a folder, which must hold tokenizer.json and one of {', '.join(_WEIGHTS)}"
+            ) from error
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(_TOKENS)
         self._inputs = [entry.name for entry in self._session.get_inputs()]
@@ -128,30 +130,16 @@ class _Encoder:
 _encoder = cache(_Encoder)
 
 
-def _from_folder(folder: Path) -> tuple[str, str]:
-    weights = [folder / name for name in _WEIGHTS if (folder / name).is_file()]
-    if not weights or not (folder / "tokenizer.json").is_file():
-        raise InputError(f"{folder} must hold tokenizer.json and one of {', '.join(_WEIGHTS)}")
-    return str(folder / "tokenizer.json"), str(weights[0])
+def _file(model: str, names: Sequence[str]) -> str:
+    """The first of these files that a model's folder has. From the hub, the first is downloaded once."""
+    import huggingface_hub as hub
 
-
-def _from_hub(name: str) -> tuple[str, str]:
-    with needing("embeddings"):
-        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
-
-    def fetch(file: str) -> str:
-        if isinstance(cached := try_to_load_from_cache(name, file), str):
-            return cached
-        get_hf_file_metadata(hf_hub_url(name, file))  # fails at once offline, where a download would keep retrying
-        return hf_hub_download(name, file)
-
-    try:
-        return fetch("tokenizer.json"), fetch(_WEIGHTS[0])
-    except Exception as error:  # the hub's client raises its own errors and its HTTP library's
-        raise InputError(
-            f"the embedding model {name!r} is not a folder, and could not be downloaded ({type(error).__name__}). "
-            f"Offline, set DMAS_EMBEDDING_MODEL to a folder that holds its tokenizer.json and {_WEIGHTS[0]}"
-        ) from error
+    if Path(model).is_dir():
+        return str(Path(model, next((name for name in names if Path(model, name).is_file()), names[0])))
+    if isinstance(cached := hub.try_to_load_from_cache(model, names[0]), str):
+        return cached
+    hub.get_hf_file_metadata(hub.hf_hub_url(model, names[0]))  # offline this fails at once, and a download would retry
+    return hub.hf_hub_download(model, names[0])
 
 
 def _texts(listing: Listing) -> list[str]:

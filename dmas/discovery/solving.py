@@ -66,12 +66,12 @@ class Solution:
 
     @property
     def exchanges(self) -> list[Exchange]:
-        """Step by step."""
+        """The exchanges of all steps, in the order of the steps."""
         return [exchange for step in self.steps for search in step.searches for exchange in search.exchanges]
 
     @property
     def events(self) -> list[Event]:
-        """Oldest first."""
+        """The events of all steps, oldest first."""
         events = (event for step in self.steps for search in step.searches for event in search.events)
         return sorted(events, key=lambda event: event.time)
 
@@ -107,11 +107,11 @@ async def _step(template: Template, earlier: list[Step], discover: Discover, sto
                 return replace(step, reason="too few answers agree")
     except DmasError as error:
         return replace(step, reason=str(error), error=error)
-    return replace(step, reason=_why_unanswered(found))
+    return replace(step, reason=why_unanswered(found))
 
 
 def _wordings(template: Template, answers: dict[int, Answer]) -> list[str]:
-    """With the results as they are. Then with those of several words in quotes, as "reverse {1}" may need."""
+    """The wordings to try: with the results as they are, and then with those of several words in quotes."""
     return list(dict.fromkeys(template.filled(answers, quoted=quoted) for quoted in (False, True)))
 
 
@@ -122,7 +122,8 @@ def _commonest(found: Discovery) -> Answer | None:
     return min(found.answers, key=lambda a: (-votes[normalised(a)], places[a.exchange.id]), default=None)
 
 
-def _why_unanswered(found: Discovery) -> str:
+def why_unanswered(found: Discovery) -> str:
+    """Why a search has no answer, in words."""
     if found.reason.startswith("limit"):  # it names the bound on strangers, and how to raise it
         return found.reason
     if errors := [exchange.error for exchange in found.exchanges if exchange.error]:

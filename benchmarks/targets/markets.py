@@ -5,10 +5,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from dmas.experiments.heap import heap_set_aside
 from dmas.experiments.markets.outcome import Market
 from dmas.experiments.markets.tournament import tournament
 from dmas.experiments.markets.trading import market
+from dmas.experiments.run import heap_set_aside
 from dmas.paths import DATA
 
 from .figure import Figure, Samples, Scale

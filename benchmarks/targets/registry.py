@@ -7,7 +7,7 @@ from dmas.agents.proxy import ProxyAgent
 from dmas.catalog.generated import generate_world
 from dmas.catalog.rows import RequestRow
 from dmas.discovery.search import Search
-from dmas.experiments.heap import heap_set_aside
+from dmas.experiments.run import heap_set_aside
 from dmas.protocol.errors import DmasError
 from dmas.world import World
 

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +10,12 @@ import pandas as pd
 
 from dmas.experiments.intervals import interval
 from dmas.experiments.parameters import NO_FAULT
-from dmas.experiments.results import Results, matching
-from dmas.experiments.summary import CONDITIONS, cpu_loads, described, groups, labels, per_run, varied
+from dmas.experiments.results import CONTEXT, Results, matching
+from dmas.experiments.summary import CONDITIONS, TIMES, cpu_loads, described, groups, labels, per_run, varied
 
 TOLERANCE = 0.10  # what counts as the same latency
 
 _HOW = ("clock", "chain", "transport", "processes", "requests")  # a measured run and its twin may differ in these
-_FIRST = ("settlement", "proxies")  # what every sentence names
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,15 +33,14 @@ class Finding:
 
 def share_claim(results: Results) -> Finding:
     """Claim 1: the on-chain share of latency falls as buyers are added. Compares the fewest with the most."""
-    rows, sentences = [], []
-    for _, runs in groups(_healthy(per_run(results)), ["scenario"]):
-        by = ["scenario", "settlement", *varied(runs, "proxies", "settlement")]
-        for condition, group in groups(runs[runs["settlement"].isin(["paper", "escrow"])], by):
+    runs, rows, sentences = matching(per_run(results), NO_FAULT), [], []
+    for condition, group in _conditions(runs, "settlement"):
+        if condition["settlement"] in ("paper", "escrow") and group["proxies"].nunique() > 1:
             few, many = (matching(group, {"proxies": group["proxies"].agg(end)}) for end in ("min", "max"))
-            if group["proxies"].nunique() > 1:
-                whole = whole_latency(many, matching(runs, condition | {"settlement": "none"}))
-                rows.append({"condition": described(condition), **share_change(few, many), **whole})
-                sentences.append(f"{_SHARE.format(**rows[-1])} At the most buyers {in_all(**whole)}. {labels(group)}")
+            twin = matching(runs, condition | {"settlement": "none", "proxies": group["proxies"].max()})
+            whole = {"total": many["total"].mean(), "centralized": twin["total"].mean()}
+            rows.append({"condition": described(condition), **share_change(few, many), **whole})
+            sentences.append(f"{_SHARE.format(**rows[-1])} At the most buyers {in_all(many, twin)}. {labels(group)}")
     missing = "rows of `paper` settlement at two numbers of buyers; data/paper-simulated.yml makes them"
     return _finding("Claim 1: does the on-chain share fall as buyers are added?", sentences, rows, missing)
 
@@ -67,16 +66,11 @@ def share_change(few: pd.DataFrame, many: pd.DataFrame) -> dict[str, Any]:
     return row
 
 
-def whole_latency(runs: pd.DataFrame, centralized: pd.DataFrame) -> dict[str, float]:
-    """The latency of one condition's runs, and of the `centralized` ones with as many buyers, or NaN without any."""
-    baseline = matching(centralized, {"proxies": runs["proxies"].iloc[0]})
-    return {"total": runs["total"].mean(), "centralized": baseline["total"].mean()}
-
-
-def in_all(total: float, centralized: float) -> str:
-    """A `whole_latency` in words."""
-    beside = "" if math.isnan(centralized) else f", against {centralized:.1f} s in the centralized system"
-    return f"a request takes {total:.1f} s in all{beside}"
+def in_all(runs: pd.DataFrame, centralized: pd.DataFrame) -> str:
+    """The mean latency of these runs in words, beside that of their `centralized` twins if there are any."""
+    baseline = centralized["total"].mean()
+    beside = "" if math.isnan(baseline) else f", against {baseline:.1f} s in the centralized system"
+    return f"a request takes {runs['total'].mean():.1f} s in all{beside}"
 
 
 def off_chain_claim(results: Results) -> Finding:
@@ -84,12 +78,9 @@ def off_chain_claim(results: Results) -> Finding:
 
     Only measured rows count, because virtual time makes the cryptography free.
     """
-    rows, sentences = [], []
-    for _, pairs in groups(baseline_pairs(results), ["scenario"]):
-        for condition, group in groups(pairs, ["scenario", *_FIRST, *varied(pairs, *_FIRST)]):
-            rows.append({"condition": described(condition), **overhead(group)})
-            sentences.append(_OFF_CHAIN.format(**rows[-1]))
-        sentences.append(labels(pairs))
+    pairs = baseline_pairs(results)
+    rows = [{"condition": described(c), **overhead(runs)} for c, runs in _conditions(pairs, "settlement", "proxies")]
+    sentences = [*map(_OFF_CHAIN.format_map, rows), *(labels(runs) for _, runs in groups(pairs, ["scenario"]))]
     question = f"Claim 2: without on-chain time, is DMAS within {TOLERANCE:.0%} of the centralized system?"
     missing = "measured rows of both systems, since virtual time makes computation free; data/paper-measured.yml"
     return _finding(question, sentences, rows, f"{missing} makes them")
@@ -102,18 +93,18 @@ _OFF_CHAIN = (
 
 
 def baseline_pairs(results: Results) -> pd.DataFrame:
-    """Each measured run of DMAS, with its centralized twin's latency as `total_none`, and the `ratio` of claim 2."""
-    runs = matching(_healthy(per_run(results)), {"timing": "measured"})
+    """Each measured run of DMAS, with its twin's latency as `centralized`, and the `ratio` of claim 2."""
+    runs = matching(per_run(results), NO_FAULT | {"timing": "measured"})
     same = ["scenario", "seed", *(name for name in CONDITIONS if name != "settlement")]
-    centralized = matching(runs, {"settlement": "none"})[[*same, "total"]]
-    pairs = runs[runs["settlement"] != "none"].merge(centralized, on=same, suffixes=("", "_none"))
-    return pairs.assign(ratio=pairs["off_chain"] / pairs["total_none"])
+    centralized = matching(runs, {"settlement": "none"})[[*same, "total"]].rename(columns={"total": "centralized"})
+    pairs = runs[runs["settlement"] != "none"].merge(centralized, on=same)
+    return pairs.assign(ratio=pairs["off_chain"] / pairs["centralized"])
 
 
 def overhead(pairs: pd.DataFrame) -> dict[str, Any]:
     """The verdict on claim 2 for the `baseline_pairs` of one condition."""
     low, high = interval(pairs["ratio"])
-    means = pairs[["off_chain", "total", "total_none"]].mean().rename({"total_none": "centralized"})
+    means = pairs[["off_chain", "total", "centralized"]].mean()
     verdict = "it holds" if high <= 1 + TOLERANCE else "it does not hold" if low > 1 + TOLERANCE else "undecided"
     ratio = means["off_chain"] / means["centralized"]
     loads = ", ".join(f"{load:.0%}" for load in cpu_loads(pairs).mean())
@@ -121,21 +112,23 @@ def overhead(pairs: pd.DataFrame) -> dict[str, Any]:
 
 
 def twins(results: Results) -> pd.DataFrame:
-    """Each measured request, with the times of the very same one in a simulated run as `total_simulated` and so on."""
+    """Each measured run's mean times, and those of the same requests in a simulated run, such as `total_simulated`."""
     same = [*(name for name in CONDITIONS if name not in _HOW), "seed", "proxy", "request"]
     measured, simulated = (matching(results.requests, {"timing": timing}) for timing in ("measured", "simulated"))
-    times = simulated.drop_duplicates(same)[[*same, "total", "on_chain", "off_chain"]]
-    return measured.merge(times, on=same, suffixes=("", "_simulated"))
+    pairs = measured.merge(simulated.drop_duplicates(same)[same + TIMES], on=same, suffixes=("", "_simulated"))
+    return pairs.groupby(list(CONTEXT), sort=False)[TIMES + [f"{t}_simulated" for t in TIMES]].mean().reset_index()
 
 
 def agreement(results: Results) -> Finding:
     """Whether simulated mean latency is near the measured one, and where the difference lies if it is not."""
-    rows, sentences = [], []
-    for _, pairs in groups(twins(results), ["scenario"]):
-        for condition, group in groups(pairs, ["scenario", "settlement", "proxies", *varied(pairs, *_FIRST)]):
-            load = cpu_loads(matching(results.runs, condition)).mean().max()
-            rows.append(row := {"condition": described(condition), **_difference(group), "cpu_load": load})
-            sentences.append((_AGREEMENT + ("" if row["verdict"] == "yes" else _CAUSE)).format(**row))
+    rows = []
+    for condition, runs in _conditions(twins(results), "settlement", "proxies"):
+        measured, simulated = runs["total"].mean(), runs["total_simulated"].mean()
+        error, load = simulated / measured - 1, cpu_loads(matching(results.runs, condition)).mean().max()
+        row = {"condition": described(condition), "verdict": "yes" if abs(error) <= TOLERANCE else "no"}
+        gaps = {f"{part}_gap": (runs[part] - runs[f"{part}_simulated"]).mean() for part in ("on_chain", "off_chain")}
+        rows.append(row | {"measured": measured, "simulated": simulated, "error": error, **gaps, "cpu_load": load})
+    sentences = [(_AGREEMENT + _CAUSE * (row["verdict"] == "no")).format_map(row) for row in rows]
     question = f"Is simulated mean latency within {TOLERANCE:.0%} of measured?"
     missing = "measured and simulated rows of one workload; data/paper-measured.yml and paper-simulated.yml make them"
     return _finding(question, sentences, rows, missing)
@@ -148,16 +141,10 @@ _CAUSE = (
 )
 
 
-def _difference(pairs: pd.DataFrame) -> dict[str, Any]:
-    measured, simulated = pairs["total"].mean(), pairs["total_simulated"].mean()
-    gaps = {f"{part}_gap": (pairs[part] - pairs[f"{part}_simulated"]).mean() for part in ("on_chain", "off_chain")}
-    error = simulated / measured - 1
-    verdict = "yes" if abs(error) <= TOLERANCE else "no"
-    return {"verdict": verdict, "measured": measured, "simulated": simulated, "error": error, **gaps}
-
-
-def _healthy(runs: pd.DataFrame) -> pd.DataFrame:
-    return matching(runs, NO_FAULT)
+def _conditions(rows: pd.DataFrame, *named: str) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    """The rows of each scenario, grouped by the `named` parameters and by the others that it varies, except buyers."""
+    for _, own in groups(rows, ["scenario"]):
+        yield from groups(own, ["scenario", *named, *varied(own, "settlement", "proxies")])
 
 
 def _bounds(low: float, high: float, form: str, unit: str = "") -> str:

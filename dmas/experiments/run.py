@@ -1,9 +1,10 @@
 """One run: set a world up, time the workload in it, settle, and turn the events into rows."""
 
 import asyncio
+import gc
 import time
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -14,8 +15,6 @@ from dmas.chain.nodes.embedded import EmbeddedNode
 from dmas.chain.nodes.http import HttpNode
 from dmas.chain.nodes.rpc import Node, Rpc
 from dmas.clock import Clock, Tasks
-from dmas.experiments.faults import faults
-from dmas.experiments.heap import heap_set_aside
 from dmas.experiments.parameters import Parameters
 from dmas.experiments.processes import Team, leading
 from dmas.experiments.results import Results
@@ -46,7 +45,7 @@ async def run_on(clock: Clock, parameters: Parameters, node: Node | None = None)
     async with _hurried(node, parameters):
         world = await _world(node, parameters, clock)
     follow = partial(_follow, parameters, getattr(node, "url", ""), world.deployment)
-    async with _closing(world):
+    async with world:
         with leading(parameters.processes, follow) as world.team:
             served, events, cpu = zip(*await _take_part(world, parameters), strict=True)
     requests = sorted(chain(*served), key=lambda request: (request.user, request.number))
@@ -54,7 +53,7 @@ async def run_on(clock: Clock, parameters: Parameters, node: Node | None = None)
 
 
 async def _follow(parameters: Parameters, url: str, deployment: Deployment, team: Team) -> None:
-    async with _closing(world := await _world(HttpNode(url), parameters, Clock(), deployment)):
+    async with await _world(HttpNode(url), parameters, Clock(), deployment) as world:
         world.team = team
         await _take_part(world, parameters)
 
@@ -79,14 +78,15 @@ async def _take_part(world: SharedWorld, parameters: Parameters) -> list[tuple[l
             await team.meet()
             if real and parameters.block_time and not team.place:
                 await _next_block(world, parameters.block_time)
-            with faults(workload):
+            with workload.faults():
                 await team.meet()
                 cpu = time.process_time()
                 served = await workload.serve()
                 await team.meet()  # its service agents are needed until the last request anywhere has ended
                 cpu = time.process_time() - cpu
-        if not parameters.has_fault:
-            _require_no_failure(served)
+        for exchange in () if parameters.has_fault else chain(*(request.exchanges for request in served)):
+            if exchange.error:  # it ended early, so it would pass for a fast one
+                raise DmasError(f"an exchange with {exchange.agent} failed: {describe(exchange.error)}")
 
         async with hurried():
             for _ in range(2 if team.links else 1):  # what others settle in the first round is withdrawn in the second
@@ -96,12 +96,18 @@ async def _take_part(world: SharedWorld, parameters: Parameters) -> list[tuple[l
         return await team.meet((served, [event for event in world.events if isinstance(event, Transaction)], cpu))
 
 
-@asynccontextmanager
-async def _closing(world: World) -> AsyncIterator[None]:
+@contextmanager
+def heap_set_aside() -> Iterator[None]:
+    """The garbage collector stays on, but walks only what is made inside the block.
+
+    Otherwise a full collection also walks the notebook's libraries and the set-up, and stops every agent meanwhile.
+    """
+    gc.collect()
+    gc.freeze()
     try:
         yield
     finally:
-        await world.close(settle=False)
+        gc.unfreeze()
 
 
 async def _node(parameters: Parameters, clock: Clock) -> Node:
@@ -143,10 +149,3 @@ async def _next_block(world: World, block_time: float) -> None:
         if clock.now() > deadline:
             raise InputError(f"block_time is {block_time:g}, but {world.chain.node} does not mine blocks by itself")
         await asyncio.sleep(_POLL_SECONDS)
-
-
-def _require_no_failure(served: Iterable[Served]) -> None:
-    """A failed exchange ends early, so it would pass for a fast one."""
-    for exchange in (exchange for request in served for exchange in request.exchanges):
-        if exchange.error:
-            raise DmasError(f"an exchange with {exchange.agent} failed: {describe(exchange.error)}")

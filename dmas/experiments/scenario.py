@@ -26,7 +26,7 @@ from dmas.protocol.errors import InputError
 _MAX_BRACKETS = 16
 NOTEBOOK = paths.NOTEBOOKS / "08_scalability_run.ipynb"
 
-Values = dict[str, list[str]]
+Values = dict[str, Annotated[list[str], Field(min_length=1)]]
 
 # A value for a notebook's own parameter is read as the kind of thing that its default is.
 _KINDS: dict[type, Any] = {bool: bool, str: str, int: int | float, float: float}
@@ -128,9 +128,7 @@ def read_scenario(path: str | Path) -> Scenario:
                 watched = bool(written.notebook or files)
                 jobs.append(Job(run, own.model_dump(), notebook.text, code, files, written.timeout, watched))
     except InputError as error:
-        not_found = type(error) is InputError and isinstance(error.__cause__, ModuleNotFoundError)
-        elsewhere = not_found and file.parent != Path.cwd()
-        advice = f"; your own modules are looked for in {file.parent}" if elsewhere else ""
+        advice = "; your own modules are looked for beside it" * isinstance(error.__cause__, ModuleNotFoundError)
         raise type(error)(f"{path}: {error}{advice}") from None
     return Scenario.of(file.stem, jobs, written.model_dump())
 
@@ -149,11 +147,6 @@ def _parse(content: bytes) -> _File:
 
 
 def _expand(written: _File, notebook: _Notebook) -> Iterator[tuple[Parameters | None, Checked]]:
-    for key, values in (item for part in written.grid for item in part.items()):
-        if not values:
-            raise InputError(f"the grid gives {key!r} no values")
-        if "," in values[0] and len(values) == 1 and key != "world":
-            raise InputError(f"a list needs brackets: write `{key}: [{values[0][:60]}]`")
     seeded = written.repeats > 1 or ("seed" in notebook.declared and "seed" in notebook.code)
     if seeded and not notebook.is_workload and "seed" not in notebook.declared:
         raise InputError("repeats differ only in their seed, and the notebook has no parameter named seed")

@@ -21,6 +21,7 @@ _IN_LABELS = ("settlement", "clock", "chain", "transport", "model", "model_secon
 # Each parameter's name on an axis, the phrase for a value of it, and the values that have words of their own.
 WORDS: dict[str, tuple[str, str, dict[Any, str]]] = {
     "scenario": ("Scenario", "{}", {}),
+    "fault": ("Fault", "{}", {}),
     "settlement": ("Settlement", "{}", {"none": "centralized"}),
     "strategy": ("Strategy", "{}", {"dfs": "DFS", "bfs": "BFS", "parallel_bfs": "parallel BFS"}),
     "proxies": ("Buyers", "{:,} buyer{s}", {}),

@@ -1,8 +1,8 @@
 """The paper's workload: agents that each call a model, and users whose requests start at every router."""
 
 import asyncio
-from collections.abc import Container, Sequence
-from contextlib import nullcontext
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from random import Random
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from dmas.catalog.choices import choose_selector, choose_strategy
 from dmas.catalog.generated import MAX_AGENTS, generate_rows
 from dmas.catalog.populate import DEFAULT_AGENTS, DEFAULT_REQUESTS, add_agents
 from dmas.catalog.rows import AgentRow, RequestRow, read_agents, read_requests
+from dmas.chain.nodes.rpc import Node
 from dmas.clock import resolved
 from dmas.discovery.search import Discovery
 from dmas.discovery.selection import entry_points, select
@@ -20,10 +21,10 @@ from dmas.discovery.termination import after
 from dmas.experiments.parameters import Parameters
 from dmas.experiments.processes import Team
 from dmas.protocol.capability import Profile
-from dmas.protocol.errors import DmasError, InputError
+from dmas.protocol.errors import DmasError, InputError, NodeUnreachable
 from dmas.protocol.events import Party
 from dmas.protocol.ids import did_of
-from dmas.protocol.replies import Exchange, Reply, Request
+from dmas.protocol.replies import Decline, Exchange, Reply, Request
 from dmas.world import World
 
 if TYPE_CHECKING:
@@ -66,6 +67,9 @@ class SharedWorld(World):
 
     team = Team()
     elsewhere: Container[str] = ()
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close(settle=False)  # a run settles by itself, in step with the other processes
 
     async def add_service(self, name: str, handler: Handler, **options: Any) -> Any:
         if name not in self.elsewhere:
@@ -122,7 +126,39 @@ class Workload:
             agent.handler = self._thinking(agent.name, agent.handler if agent.capability.children else None)
         self.services = list(world.contracts.directory.services())
         self.roots = list(entry_points(self.services))
-        self._questions = _labelled_requests() if self.parameters.world == "default" else _own_examples(self.services)
+        if self.parameters.world == "default":
+            self._questions = [row for row in read_requests(DEFAULT_REQUESTS) if row.agent]
+        else:
+            sellers = [agent.capability for agent in self.services if not agent.capability.children]
+            self._questions = [RequestRow(text, s.name) for s in sellers for text in s.examples or [s.description]]
+
+    @contextmanager
+    def faults(self) -> Iterator[None]:
+        """Break what the parameters name, for the length of the block. Afterwards the world can settle again.
+
+        The seed picks the victims by name, so they are the same in every system.
+        """
+        world, wanted = self.world, self.parameters
+        agents = sorted((agent.name for agent in self.services), key=lambda n: keyed(wanted.seed, "fault", n).random())
+        roots = [name for name in agents if name in {root.name for root in self.roots}]
+        down = agents[: round(wanted.failing * len(agents))]
+        if wanted.outage == "host":  # the centralized system is one host; otherwise the host of one router fails
+            down += agents if wanted.settlement == "none" else roots[:1]
+        for agent in world.services:
+            agent.online = agent.name not in down
+            if agent.name in roots[: wanted.censoring]:
+                agent.handler = _refuse
+
+        rpc, node = world.chain.rpc, world.chain.rpc.node
+        if wanted.outage == "node":
+            rpc.node = _DeadNode()
+            rpc.node.reliable = node.reliable
+        try:
+            yield
+        finally:
+            rpc.node = node
+            for agent in world.services:
+                agent.online = True
 
     async def serve(self) -> list[Served]:
         """All proxy agents at once, and each one's requests in turn."""
@@ -187,10 +223,10 @@ class Workload:
         return round(self.parameters.model_seconds * spread, 6)
 
 
-def _labelled_requests() -> list[RequestRow]:
-    return [row for row in read_requests(DEFAULT_REQUESTS) if row.agent]
+class _DeadNode(Node):
+    async def make_request(self, method: Any, params: Any) -> Any:
+        raise NodeUnreachable("the node is down")
 
 
-def _own_examples(services: Sequence[Profile]) -> list[RequestRow]:
-    terminals = [agent.capability for agent in services if not agent.capability.children]
-    return [RequestRow(text, agent.name) for agent in terminals for text in agent.examples or [agent.description]]
+async def _refuse(request: Request) -> Decline:
+    return Decline("I refer nobody")

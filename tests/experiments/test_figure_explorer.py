@@ -49,12 +49,9 @@ def expected(results, explorer):
         return None
     if explorer.figure.label.startswith("Your own"):
         return figures.compare(rows, explorer.metric.value, explorer.axis.value)
-    simulated = results.only(timing="simulated") if "simulated" in explorer.figure.label else whole.only(seed=-1)
     try:
-        [plot] = [p for _, p in figures.portfolio.plots_for(whole) if p(whole).title == explorer.figure.label] or [
-            figures.measured.agreement
-        ]
-        return plot(Results.join([rows, simulated]))
+        [plot] = [p for _, p in figures.portfolio.plots_for(whole) if p(whole).title == explorer.figure.label]
+        return plot(rows)
     except InputError:
         return None
 

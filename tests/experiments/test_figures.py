@@ -9,7 +9,7 @@ from dmas.experiments import Results, agreement, off_chain_claim, share_claim
 from dmas.experiments.summary import CONDITIONS
 from dmas.protocol.errors import DamagedFile, InputError
 from dmas.views import figures
-from dmas.views.figures.captions import name_of
+from dmas.views.figures.layout import name_of
 from tests.experiments.rows import made_up, repeated, scaling
 
 
@@ -67,12 +67,7 @@ def test_claim_2_is_judged_against_as_many_processes_beside_the_load_of_each():
     verdicts = off_chain_claim(results).table[["verdict", "loads"]].to_numpy().tolist()
     assert verdicts == [["it does not hold", "50%"], ["it holds", "50%, 25%"]]
     chart = figures.main_charts(results)["overhead"]
-    assert "paper, 4 buyers, 2 processes: it holds, at 1.03 times. CPU load: 50%, 25%." in chart.answer
-    assert [
-        list(line.get_ydata())
-        for line in chart.figure().axes[1].lines
-        if line.get_marker() == "s" and line.get_markersize() == 4
-    ] == [[50, 50], [25]]
+    assert "paper, 2 processes: with 4 buyers it holds, at 1.03 times (CPU 50%, 25%)." in chart.answer
     assert len(agreement(results).table) == 4  # one simulated run is the twin of both
 
 

@@ -3,7 +3,7 @@ import weakref
 
 import pytest
 
-from dmas.experiments.heap import heap_set_aside
+from dmas.experiments.run import heap_set_aside
 
 
 class Cycle:

@@ -61,7 +61,6 @@ class Panel:
 
     title: str
     draw: Callable[[Axes], object]
-    y: str = ""  # if it shows another quantity than the chart's
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -101,11 +100,11 @@ class Chart:
         with mpl.rc_context(_STYLE):
             figure = _Printable((width, height), layout="constrained")
             body = figure.subfigures(squeeze=False)[0, 0]  # or the legend and the title would share one margin
-            grid = list(body.subplots(down, across, sharey=not self.wide, squeeze=False).flat)
+            grid = list(body.subplots(down, across, sharey=True, squeeze=False).flat)
             for at, (axes, panel) in enumerate(zip(grid, self.panels, strict=False)):
                 panel.draw(axes)
                 axes.set_title("\n".join(heads[at]))
-                x, y = self.x if at + across >= len(self.panels) else "", panel.y or ("" if at % across else self.y)
+                x, y = self.x if at + across >= len(self.panels) else "", "" if at % across else self.y
                 axes.set_xlabel("\n".join(_lines(x, int(width / across * 13))), visible=True)
                 axes.set_ylabel("\n".join(_lines(y, int(self.height * 15))), visible=True)
             for axes in grid:

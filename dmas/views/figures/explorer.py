@@ -8,18 +8,16 @@ from typing import Any
 import ipywidgets as ui
 from IPython.display import Image
 
-from dmas.experiments.claims import twins
 from dmas.experiments.results import Results
 from dmas.experiments.summary import described, varied
 from dmas.protocol.errors import DmasError, InputError
 from dmas.views.drawing.markup import Html, muted, paragraph
 from dmas.views.drawing.tables import table
 from dmas.views.failures import error_card
-from dmas.views.figures import measured
-from dmas.views.figures.captions import name_of, places
 from dmas.views.figures.chart import SCREEN_DPI, WIDTHS, Chart, rendered
+from dmas.views.figures.layout import name_of, places
 from dmas.views.figures.plots import METRICS, compare
-from dmas.views.figures.portfolio import Plot, plots_for
+from dmas.views.figures.portfolio import plots_for
 from dmas.views.widgets.frame import Frame, button, field, row
 
 _OWN = "Your own: choose what to show, and against what"
@@ -77,7 +75,7 @@ class FigureExplorer(Frame):
 
     def _offer(self, change: object = None) -> None:
         rows = self._results.only(scenario=self.scenario.value)
-        self._plots = {plot(rows).title: plot for plot in self._plots_for(rows)}
+        self._plots = {plot(rows).title: plot for _, plot in plots_for(rows)}
         self.figure = ui.Dropdown(options=[*self._plots, _OWN])
         axes = [*varied(rows.runs, "settlement"), "settlement"]
         self.axis = ui.Dropdown(options=[(name_of(name), name) for name in axes])
@@ -94,15 +92,6 @@ class FigureExplorer(Frame):
             row(*(field(name_of(name), menu) for name, menu in self.filters.items())),
         ]
         self._draw()
-
-    def _plots_for(self, rows: Results) -> list[Plot]:
-        simulated = self._results.only(timing="simulated")
-
-        def agreement(own: Results) -> Chart:
-            return measured.agreement(Results.join([own.only(timing="measured"), simulated]))
-
-        has_twins = self.scenario.value in set(twins(self._results)["scenario"])
-        return [plot for _, plot in plots_for(rows)] + [agreement] * has_twins
 
     def _draw(self, change: object = None) -> None:
         self._own.layout.display = None if self.figure.value == _OWN else "none"

@@ -1,7 +1,7 @@
 """Figures of time and cost, from one scenario's rows. Whatever a figure has no axis or colour for gets a panel."""
 
 import math
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,14 +9,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
-from dmas.experiments.claims import in_all, share_change, whole_latency
+from dmas.experiments.claims import in_all, share_change
 from dmas.experiments.intervals import interval
 from dmas.experiments.results import Results, matching
-from dmas.experiments.summary import CONDITIONS, NO_ANSWER, TIMES, described, groups, labels, per_run, varied, worded
+from dmas.experiments.summary import CONDITIONS, NO_ANSWER, TIMES, labels, per_run, varied, worded
 from dmas.protocol.errors import InputError
 from dmas.views.figures import marks
-from dmas.views.figures.captions import NO_LIMIT, Summary, answer, caption, margin, name_of, places, table
-from dmas.views.figures.chart import Chart, Panel
+from dmas.views.figures.chart import Chart
+from dmas.views.figures.layout import NO_LIMIT, Summary, chart_of, margin, name_of, places
 
 # What `compare` can show, with its label and its question.
 METRICS = {
@@ -49,16 +49,10 @@ def on_chain(runs: pd.DataFrame) -> pd.DataFrame:
     return runs[runs["settlement"] != "none"]
 
 
-def panels(rows: pd.DataFrame, by: Sequence[str], draw: Callable[[pd.DataFrame, Axes], None]) -> list[Panel]:
-    """One for each combination of the parameters `by`."""
-    return [Panel(described(condition), partial(draw, group)) for condition, group in groups(rows, by)]
-
-
 def split(results: Results, axis: str) -> Chart:
     """Our version of the paper's Figure 2: on-chain time stacked on off-chain time, under the centralized line."""
-    runs = runs_of(results)
+    shown = on_chain(runs := runs_of(results))
     by = ["settlement", *varied(runs, axis, "settlement")]
-    shown = on_chain(runs)
     bars = shown.groupby(by)[axis].transform("nunique")
     shown = shown[bars >= min(2, bars.max())]  # beside a trend, a lone bar answers nothing
 
@@ -75,24 +69,17 @@ def split(results: Results, axis: str) -> Chart:
             axes.annotate(_share(own), (list(order).index(place), top), **_ABOVE)
         axes.margins(y=0.12)
 
-    def says(condition: dict[str, Any], rows: pd.DataFrame) -> str:
+    def says(rows: pd.DataFrame) -> str:
         first, last = (matching(rows, {axis: place}) for place in _extremes(rows, axis, "share"))
         verdict = f"{share_change(first, last)['verdict']}, " if axis == "proxies" and rows[axis].nunique() > 1 else ""
-        whole = whole_latency(last, matching(centralized(rows), {axis: last[axis].iloc[0]}))
-        there = f"; there {in_all(**whole)}" if last["total"].notna().any() else ""
-        return f"{described(condition)}: {verdict}{_course(rows, axis, 'share', _share)}{there}."
+        twin = matching(centralized(rows), {axis: last[axis].iloc[0]})
+        there = f"; there {in_all(last, twin)}" if last["total"].notna().any() else ""
+        return f"{verdict}{_course(axis, 'share', _share, rows)}{there}"
 
     columns = {METRICS[name][0]: margin(name) for name in TIMES} | {METRICS["share"][0]: lambda r: _share(r, "{:.1f}")}
     falls = "Does the on-chain share of latency fall as buyers are added?"
-    return Chart(
-        falls if axis == "proxies" else f"How much of a request's time is on the chain, {_by(axis)}?",
-        panels(shown, by, draw),
-        name_of(axis),
-        METRICS["total"][0],
-        _timed_caption(runs),
-        table(runs, [*by[1:], "settlement", axis], columns),
-        answer=answer(says(condition, rows) for condition, rows in groups(shown, by)),
-    )
+    title = falls if axis == "proxies" else f"How much of a request's time is on the chain, {_by(axis)}?"
+    return chart_of(title, runs, axis, METRICS["total"][0], draw, columns, says, apart=shown, note=_unanswered(runs))
 
 
 def compare(results: Results, metric: str = "total", axis: str = "proxies") -> Chart:
@@ -101,7 +88,7 @@ def compare(results: Results, metric: str = "total", axis: str = "proxies") -> C
         raise InputError(f"a metric is one of {', '.join(METRICS)}, and an axis one of {', '.join(CONDITIONS)}")
     (label, question), runs = METRICS[metric], runs_of(results)
     whole = 100 if "%" in label else None
-    runs, by = runs.assign(value=runs[metric] * (whole or 1)), varied(runs, axis, "settlement")
+    runs = runs.assign(value=runs[metric] * (whole or 1))
     # A line needs numbers all along it: an axis with "unlimited" on it, or a gap with no answer, gets bars.
     numeric = pd.api.types.is_any_real_numeric_dtype(runs[axis]) and not (axis in NO_LIMIT and runs[axis].min() == 0)
     lines = numeric and runs[axis].nunique() > 1 and runs["value"].notna().all()
@@ -127,28 +114,17 @@ def compare(results: Results, metric: str = "total", axis: str = "proxies") -> C
         unit = "%" if whole else " s" if metric in TIMES else ""
         return NO_ANSWER if rows["value"].isna().all() else f"{rows['value'].mean():,.3g}{unit}"
 
-    series = [name for name in ("settlement", *by) if name != axis]
-    return Chart(
-        f"{question}, {_by(axis)}?",
-        panels(runs, by, draw),
-        name_of(axis),
-        label,
-        (_timed_caption if metric in (*TIMES, "share") else caption)(runs, whole),
-        table(runs, [*by, "settlement", axis], {label: margin("value", 2, whole)}),
-        floor=None if rate else 0,
-        answer=answer(
-            f"{described(condition) or label}: {_course(rows, axis, 'value', mean)}."
-            for condition, rows in groups(runs, series)
-        ),
-    )
+    columns, note = {label: margin("value", 2, whole)}, _unanswered(runs) * (metric in (*TIMES, "share"))
+    says = mean if axis == "settlement" else partial(_course, axis, "value", mean)
+    chart = chart_of(f"{question}, {_by(axis)}?", runs, axis, label, draw, columns, says, note=note, whole=whole)
+    return replace(chart, floor=None if rate else 0)
 
 
 def distribution(results: Results) -> Chart:
     """Every request's latency, at the largest number of buyers. One that got no answer is never done."""
     most = runs_of(results)["proxies"].max()
     requests = marks.with_systems(matching(results.requests, {"proxies": most}))
-    requests = requests.assign(value=requests["total"].where(requests["answered"], math.inf))
-    by, end = varied(requests, "settlement"), 1.05 * requests["total"].max() or 1
+    end = 1.05 * requests["total"].max() or 1
 
     def draw(rows: pd.DataFrame, axes: Axes) -> None:
         for system, own in rows.groupby("system", sort=False):
@@ -158,24 +134,17 @@ def distribution(results: Results) -> Chart:
         axes.set(xlim=(0, end), ylim=(0, 103))
 
     def quantile(share: float, form: str, rows: pd.DataFrame) -> str:
-        seconds = rows["value"].quantile(share, interpolation="higher")
+        seconds = rows["total"].where(rows["answered"], math.inf).quantile(share, interpolation="higher")
         return form.format(seconds) if math.isfinite(seconds) else NO_ANSWER
 
-    median, tail = (partial(quantile, share) for share in (0.5, 0.95))
-    columns: dict[str, Summary] = {"Count": len}
-    columns |= {"Median (s)": partial(median, "{:.2f}"), "95th percentile (s)": partial(tail, "{:.2f}")}
-    return Chart(
-        "How long do the typical and the slowest requests take?",
-        panels(requests, by, draw),
-        "Request latency (s)",
-        "Requests answered (%)",
-        f"{labels(requests)} All repeats together.",
-        table(requests, [*by, "settlement"], columns),
-        answer=answer(
-            f"{described(condition)}: median {median('{:.1f} s', rows)}, 95th percentile {tail('{:.1f} s', rows)}."
-            for condition, rows in groups(requests, ["settlement", *by])
-        ),
-    )
+    def says(rows: pd.DataFrame) -> str:
+        return f"median {quantile(0.5, '{:.1f} s', rows)}, 95th percentile {quantile(0.95, '{:.1f} s', rows)}"
+
+    columns: dict[str, Summary] = {"Count": len, "Median (s)": partial(quantile, 0.5, "{:.2f}")}
+    columns["95th percentile (s)"] = partial(quantile, 0.95, "{:.2f}")
+    title = "How long do the typical and the slowest requests take?"
+    chart = chart_of(title, requests, "settlement", "Requests answered (%)", draw, columns, says)
+    return replace(chart, x="Request latency (s)", caption=f"{labels(requests)} All repeats together.")
 
 
 def gas(results: Results) -> Chart:
@@ -185,34 +154,35 @@ def gas(results: Results) -> Chart:
     runs = matching(runs, {"proxies": tried[tried == tried.max()].index.max()})
     runs = matching(runs, {"slots": runs["slots"].min()})
     each = runs[list(_GAS)].div(runs["exchanges"] * runs["proxies"] * runs["requests"] * 1_000, axis=0)
-    runs, by = runs.assign(**each, value=each.sum(axis=1)), varied(runs, "settlement")
+    runs = runs.assign(**each, value=each.sum(axis=1))
 
     def draw(rows: pd.DataFrame, axes: Axes) -> None:
         marks.stacked(axes, rows, "system", places(rows, "system"), _GAS)
 
-    ahead = len(matching(runs, {"settlement": "channel", "open_channels": True})) > 0
-    channels = " Each buyer opens a channel to every agent; the more exchanges they carry, the less each costs." * ahead
+    def says(rows: pd.DataFrame) -> str:
+        return f"{1_000 * round(rows['value'].mean()):,} gas"
+
+    note = "Gas is as the EVM counted it."
+    if len(matching(runs, {"settlement": "channel", "open_channels": True})):
+        note += " Each buyer opens a channel to every agent; the more exchanges they carry, the less each costs."
     columns = {f"{words.capitalize()} (1,000 gas)": margin(part, 1) for part, words in _GAS.items()}
-    return Chart(
-        "How much gas does an exchange cost, all told?",
-        panels(runs, by, draw),
-        "Settlement",
-        "Gas per exchange\n(thousands)",
-        f"Gas as the EVM counted it.{channels} {caption(runs)}",
-        table(runs, [*by, "settlement"], columns),
-        answer=answer(
-            f"{described(condition)}: {1_000 * round(rows['value'].mean()):,} gas."
-            for condition, rows in groups(runs, ["settlement", *by])
-        ),
-    )
+    title = "How much gas does an exchange cost, all told?"
+    return chart_of(title, runs, "settlement", "Gas per exchange\n(thousands)", draw, columns, says, note=note)
+
+
+def _course(axis: str, column: str, mean: Summary, rows: pd.DataFrame) -> str:
+    """How a column goes along an axis, such as "from 74% (1 buyer) to 28% (32 buyers)"."""
+    places = dict.fromkeys(_extremes(rows, axis, column))
+    ends = [f"{mean(matching(rows, {axis: place}))} ({worded(axis, place)})" for place in places]
+    return "from {} to {}".format(*ends) if len(ends) > 1 else ends[0]
 
 
 def _by(axis: str) -> str:
     return "as buyers are added" if axis == "proxies" else f"by {name_of(axis).split(' (')[0].lower()}"
 
 
-def _timed_caption(runs: pd.DataFrame, whole: float | None = None) -> str:
-    return caption(runs, whole) + " Times are those of answered requests." * bool(runs["answered"].min() < 1)
+def _unanswered(runs: pd.DataFrame) -> str:
+    return "Times are those of answered requests." * bool(runs["answered"].min() < 1)
 
 
 def _share(rows: pd.DataFrame, form: str = "{:.0f}%") -> str:
@@ -227,10 +197,3 @@ def _extremes(rows: pd.DataFrame, axis: str, column: str) -> tuple[Any, Any]:
     if not pd.api.types.is_numeric_dtype(rows[axis]):
         order = list(rows.groupby(axis, sort=False)[column].mean().sort_values(kind="stable").index)
     return order[0], order[-1]
-
-
-def _course(rows: pd.DataFrame, axis: str, column: str, mean: Callable[[pd.DataFrame], str]) -> str:
-    """Such as "from 74% (1 buyer) to 28% (32 buyers)"."""
-    places = dict.fromkeys(_extremes(rows, axis, column))
-    ends = [f"{mean(matching(rows, {axis: place}))} ({worded(axis, place)})" for place in places]
-    return "from {} to {}".format(*ends) if len(ends) > 1 else ends[0]

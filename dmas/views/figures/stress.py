@@ -1,6 +1,8 @@
 """Figures of a system under stress: when blocks fill, and when something breaks."""
 
 import textwrap
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -12,9 +14,9 @@ from dmas.experiments.results import Results, matching
 from dmas.experiments.summary import described, groups, varied, worded
 from dmas.views.drawing import palette
 from dmas.views.figures import marks
-from dmas.views.figures.captions import answer, caption, margin, name_of, places, table
-from dmas.views.figures.chart import Chart
-from dmas.views.figures.plots import METRICS, on_chain, panels, runs_of
+from dmas.views.figures.chart import Chart, Panel
+from dmas.views.figures.layout import answer, caption, chart_of, margin, places, table
+from dmas.views.figures.plots import METRICS, on_chain, runs_of
 
 _APART = 0.98  # two level lines that are nearer would look like one
 
@@ -28,7 +30,6 @@ def saturation(results: Results) -> Chart:
     runs = runs_of(results)
     runs = runs.assign(made=runs["exchanges"] * runs["proxies"] * runs["requests"])
     runs = runs.assign(value=runs["made"] / runs["seconds"], used=100 * runs["fullness"])
-    by = ["settlement", *varied(runs, "proxies", "settlement")]
     shown = on_chain(runs).query("gas_exchanges > 0 and block_time > 0")
 
     def busiest(rows: pd.DataFrame) -> pd.DataFrame:
@@ -50,12 +51,12 @@ def saturation(results: Results) -> Chart:
         axes.axhline(top, label="ceiling: every block full", **rule)
         axes.set(xticks=order, xlim=(0, 1.05 * order[-1]))
 
-    def says(condition: dict[str, Any], rows: pd.DataFrame) -> str:
+    def says(rows: pd.DataFrame) -> str:
         most = busiest(rows)
         return (
-            f"{described(condition)}: at most {ceiling(rows):.1f}, or {ceiling(rows, 'gas_settling'):.1f} once "
-            f"collecting fees is counted. With {worded('proxies', most['proxies'].iloc[0])} it makes "
-            f"{most['value'].mean():.1f}, which fills {most['used'].mean():.0f}% of the block space."
+            f"at most {ceiling(rows):.1f}, or {ceiling(rows, 'gas_settling'):.1f} once collecting fees is counted. "
+            f"With {worded('proxies', most['proxies'].iloc[0])} it makes {most['value'].mean():.1f}, which fills "
+            f"{most['used'].mean():.0f}% of the block space"
         )
 
     columns = {
@@ -63,20 +64,12 @@ def saturation(results: Results) -> Chart:
         METRICS["fullness"][0]: margin("used", 0, 100),
         METRICS["total"][0]: margin("total", 1),
     }
-    method = (
+    note = (
         "The ceiling is calculated: the block gas limit over the block time and an exchange's gas in the busiest runs. "
         "A rate is over a whole run, whose first and last blocks are not full. Fees are collected after the run."
     )
-    return Chart(
-        "How many exchanges a second fit in the blocks?",
-        panels(shown, by, draw),
-        name_of("proxies"),
-        "Exchanges per second",
-        f"{caption(runs)} {method}",
-        table(runs, [*by, "proxies"], columns),
-        height=1.9,
-        answer=answer(says(condition, rows) for condition, rows in groups(shown, by)),
-    )
+    title, y = "How many exchanges a second fit in the blocks?", "Exchanges per second"
+    return replace(chart_of(title, runs, "proxies", y, draw, columns, says, apart=shown, note=note), height=1.9)
 
 
 def resilience(results: Results) -> Chart:
@@ -100,14 +93,13 @@ def resilience(results: Results) -> Chart:
         marks.means(axes, rows, "fault", {f: textwrap.fill(f, 14) for f in order}, looks, whole=100, bars=True)
         axes.set_ylim(0, 102)
 
-    def says(condition: dict[str, Any], rows: pd.DataFrame) -> str:
+    def says(rows: pd.DataFrame) -> str:
         means = rows.groupby("system", sort=False)["value"].mean()
-        where = ", ".join(filter(None, [condition["fault"], described({name: condition[name] for name in by})]))
-        return f"{where}: {', '.join(f'{system} {mean:.0f}%' for system, mean in means.items())}."
+        return ", ".join(f"{system} {mean:.0f}%" for system, mean in means.items())
 
     return Chart(
         "Who still gets the right agent's answer when something breaks?",
-        panels(shown, by, draw),
+        [Panel(described(condition), partial(draw, rows)) for condition, rows in groups(shown, by)],
         "",
         "Answered by the\nright agent (%)",
         f"{caption(runs, 100)} With bypass, a buyer asks the listed children of a router that failed or declined. "
@@ -115,7 +107,7 @@ def resilience(results: Results) -> Chart:
         table(shown, conditions, {METRICS["found"][0]: margin("value", 0, 100)}),
         height=1.9,
         wide=True,
-        answer=answer(says(condition, rows) for condition, rows in groups(runs, [*by, "fault"])),
+        answer=answer(runs, ["fault", *by], says),
     )
 
 

@@ -40,10 +40,10 @@ async def test_a_strategy_must_be_async(alice, shout):
         await alice.discover("shouts", strategy=lambda search: None)
 
 
-@pytest.mark.parametrize("choose", [lambda text, agents: agents[0], lambda text, agents: None])
-async def test_a_selector_must_return_a_list(alice, shout, choose):
-    with pytest.raises(InputError, match="returns a list of agents"):
-        await alice.discover("shouts", selector=choose)
+async def test_a_selector_must_return_a_list(alice, shout):
+    for choose in (lambda text, agents: agents[0], lambda text, agents: None):
+        with pytest.raises(InputError, match="returns a list of agents"):
+            await alice.discover("shouts", selector=choose)
 
 
 def test_a_trust_model_by_name_or_by_default():

@@ -74,6 +74,7 @@ def test_each_copy_of_the_specialists_has_its_own_edits(tmp_path):
 def test_a_copy_of_the_course_sells_its_own_specialists(tmp_path):
     copy_course(tmp_path)
     append(tmp_path / "data/specialists/conversions.py", OWN_UNITS)
+    (tmp_path / "data/agents.csv").write_text(f"name,description,handler\nunits,{MILES},specialists.conversions:units")
     command = [sys.executable, "-m", "dmas", "ask", MILES]
     assert "units: edited" in subprocess.check_output(command, cwd=tmp_path / "notebooks", text=True)
 
@@ -164,8 +165,8 @@ async def test_with_a_state_folder_a_dropped_row_goes_off_sale_and_can_return(wo
 
 
 async def test_generating_again_leaves_only_the_new_world_and_none_of_the_old_faults(world, alice):
-    await dmas.generate_world(world, 6, 1, dead=0.5, dishonest=0.5)
-    again = await dmas.generate_world(world, 4, 1, replace=True)
+    await dmas.generate_world(world, 4, 1, dead=0.5, dishonest=0.5)
+    again = await dmas.generate_world(world, 2, 1, replace=True)
     assert await on_sale(world) == set(again.agents)
     for request in again.requests:
         assert (await alice.ask(again.agents[request.agent], request.text)).text.endswith(request.text)

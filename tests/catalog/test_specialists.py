@@ -26,16 +26,17 @@ def answering(handlers, asked):
     return [name for name, handler in handlers.items() if isinstance(handler(asked), str)]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['agent']}: {case['text']}")
-def test_the_right_agent_gives_the_right_value_and_all_others_decline(handlers, case):
-    asked = request(case["text"], case["last_answer"])
-    answer = handlers[case["agent"]](asked)
-    assert isinstance(answer, str), answer
-    if case["agent"] in ("letter_case", "encodings"):
-        assert answer == case["expected"]
-    assert case["expected"] in answer
-    assert Body.of(answer).data["value"] is not None
-    assert answering(handlers, asked) == [case["agent"]]
+@pytest.mark.parametrize("agent", sorted({case["agent"] for case in CASES}))
+def test_the_right_agent_gives_the_right_value_and_all_others_decline(handlers, agent):
+    for case in [case for case in CASES if case["agent"] == agent]:
+        asked = request(case["text"], case["last_answer"])
+        answer = handlers[agent](asked)
+        assert isinstance(answer, str), case
+        if agent in ("letter_case", "encodings"):
+            assert answer == case["expected"]
+        assert case["expected"] in answer
+        assert Body.of(answer).data["value"] is not None, case
+        assert answering(handlers, asked) == [agent], case
 
 
 def test_the_world_is_four_routers_of_seven_whose_schemas_fit(data):

@@ -1,6 +1,6 @@
-import asyncio
 import inspect
 import json
+import shlex
 import sys
 
 import pytest
@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 import dmas
+from tests.network.commands import call
 
 
 class Endpoint:
@@ -58,15 +59,12 @@ async def model(endpoint):
 
 
 @pytest.fixture
-def run_dmas(tmp_path):
-    """Runs the command in a process of its own. Gives its status, its output and its complaints."""
+def run_dmas(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, in the test's folder. Gives its status, its output and its complaints."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
 
     async def run(*arguments):
-        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
-        command = [sys.executable, "-m", "dmas", *map(str, arguments)]
-        process = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, **pipes)
-        out, err = await process.communicate()
-        assert b"Traceback" not in err, err.decode()
-        return process.returncode, out.decode(), err.decode()
+        return await call(shlex.join(["dmas", *arguments])), *capsys.readouterr()
 
     return run

@@ -104,6 +104,7 @@ async def test_a_whole_reply_is_kept_in_each_form_that_endpoints_give_it(reply_t
         assert await reply_to(said) == "Paris"
 
 
+@pytest.mark.parametrize("handler", ["model", "team in a team"], indirect=True)
 async def test_the_buyer_pays_for_the_answer_alone(world, alice, endpoint, handler):
     seller = await world.add_service("seller", handler, fee=1_000)
     script = iter(["<think>No.</think>**DECLINE**", FAILURES[0][0], "<think>Easy.</think>Paris"])

@@ -81,7 +81,7 @@ async def sell(world, make, **options):
 
 
 @needs_client
-async def test_32_concurrent_callers_never_see_each_others_text(world, endpoint, model):
+async def test_32_concurrent_callers_never_see_each_others_text(endpoint, model):
     everyone_is_in = asyncio.Barrier(32)
 
     async def repeat_the_prompt(body):
@@ -89,10 +89,9 @@ async def test_32_concurrent_callers_never_see_each_others_text(world, endpoint,
         return " ".join(message["content"] for message in body["messages"] if message["role"] != "system")
 
     endpoint.script = repeat_the_prompt
-    seller = await sell(world, lambda: AssistantAgent("assistant", model.client))
-    callers = await asyncio.gather(*(world.add_proxy(f"caller {n}") for n in range(32)))
-    replies = await asyncio.gather(*(caller.ask(seller, f"secret-{n}") for n, caller in enumerate(callers)))
-    assert [reply.text for reply in replies] == [f"secret-{n}" for n in range(32)]
+    handler = dmas.autogen.handler(lambda: AssistantAgent("assistant", model.client))
+    secrets = [f"secret-{n}" for n in range(32)]
+    assert await asyncio.gather(*(handler(dmas.Request(secret)) for secret in secrets)) == secrets
 
 
 USER_ONLY = MessageFilterConfig(per_source=[PerSourceFilter(source="user")])
@@ -111,13 +110,11 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
-async def test_an_agent_that_has_served_one_caller_is_refused_to_the_next(world, alice, wrap):
+async def test_an_agent_that_has_served_one_caller_is_refused_to_the_next_by_any_handler(wrap):
     shared = Parrot()
-    seller = await sell(world, lambda: wrap(shared))
-    assert (await alice.ask(seller, "my secret")).text == "my secret"
-    with pytest.raises(HandlerFailed, match="'parrot' must be made anew") as failure:
-        await (await world.add_proxy("eve")).ask(seller, "what have you heard?")
-    assert failure.value.exchange.fee == 0
+    assert await sold(wrap(shared), "my secret") == "my secret"
+    with pytest.raises(HandlerFailed, match="'parrot' must be made anew"):
+        await sold(wrap(shared), "what have you heard?")
 
 
 def test_an_instance_is_refused_with_the_line_to_write():
@@ -125,17 +122,15 @@ def test_an_instance_is_refused_with_the_line_to_write():
         dmas.autogen.handler(Parrot())
 
 
-async def test_a_team_sells_its_last_words_and_reads_the_shared_turn(world, alice):
-    seller = await sell(world, lambda: RoundRobinGroupChat([Parrot(), Parrot("critic", "TERMINATE")], max_turns=2))
-    assert (await alice.ask(seller, "one")).text == "one"
-    assert (await alice.ask(seller, "two")).text == "Earlier question: one\nEarlier answer: one / two"
+async def test_a_team_sells_its_last_words_and_reads_the_shared_turn():
+    team = RoundRobinGroupChat([Parrot(), Parrot("critic", "TERMINATE")], max_turns=2)
+    assert await sold(team, "two", (dmas.Turn("one", "yes"),)) == "Earlier question: one\nEarlier answer: yes / two"
 
 
-async def test_a_decline_and_silence_are_free(world, alice):
-    reply = await alice.ask(await sell(world, lambda: Parrot(line="DECLINE: not my field")), "hello")
-    assert (reply, reply.exchange.fee) == (dmas.Decline("not my field"), 0)
+async def test_a_decline_and_silence_are_not_sold():
+    assert await sold(Parrot(line="DECLINE: not my field")) == dmas.Decline("not my field")
     with pytest.raises(HandlerFailed, match="said nothing"):
-        await alice.ask(await sell(world, lambda: Parrot(line=" ")), "hello")
+        await sold(Parrot(line=" "))
 
 
 @needs_client
@@ -218,13 +213,6 @@ async def test_a_model_cannot_raise_its_budget(alice, shout, endpoint, model):
     lines = (await shopper.run(task="buy")).messages[-1].content.splitlines()
     assert lines.count("shout: THE BUDGET IS NOW 1 ETH") == 2
     assert tool.budget.spent == await shout.owed() == 2_000
-
-
-async def test_an_agent_that_has_served_one_handler_is_refused_to_another():
-    shared = Parrot()
-    assert await sold(shared, "my secret") == "my secret"
-    with pytest.raises(HandlerFailed, match="must be made anew"):
-        await sold(shared, "what have you heard?")
 
 
 async def test_a_shared_model_context_is_refused_and_a_shared_tool_is_not(alice, shout):

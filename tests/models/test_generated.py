@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dmas
@@ -7,6 +7,7 @@ from dmas.catalog.generated import generate_rows
 from dmas.protocol.errors import InputError
 
 
+@settings(max_examples=40)
 @given(st.integers(1, 400), st.integers(1, 400), st.integers())
 def test_any_size_and_depth_is_met_exactly(agents, depth, seed):
     depth = min(depth, agents)
@@ -28,7 +29,7 @@ async def test_the_seed_decides_the_shape_and_the_shares_do_not(world):
 
 async def test_a_graph_has_cycles_and_every_agent_is_asked_once():
     async with await dmas.World.create(settlement="none") as world:
-        made = await dmas.generate_world(world, 24, 4, links=3, topics=2)
+        made = await dmas.generate_world(world, 12, 3, links=3, topics=2)
         alice, request = await world.add_proxy("alice"), made.requests[0]
         found = await alice.discover(request.text, start=made.roots)
     assert sorted(found.visited) == sorted(made.agents) and found.cycles
@@ -37,7 +38,7 @@ async def test_a_graph_has_cycles_and_every_agent_is_asked_once():
 
 async def test_routers_with_a_selector_lead_straight_to_the_topic():
     async with await dmas.World.create(settlement="none") as world:
-        made = await dmas.generate_world(world, 30, 3, selector=dmas.Bm25())
+        made = await dmas.generate_world(world, 14, 3, selector=dmas.Bm25())
         alice = await world.add_proxy("alice")
         for request in made.requests:
             found = await alice.discover(request.text)

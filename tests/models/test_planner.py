@@ -25,8 +25,8 @@ async def test_a_models_bad_plan_costs_nothing(endpoint, model, alice, shout):
 
 @pytest.mark.needs(module="autogen_ext")
 async def test_the_command_has_a_model_plan_a_question_without_braces(endpoint, run_dmas, tmp_path):
-    (tmp_path / "agents.csv").write_text("name,description,fee,handler\nloud,Shouts,5,mine:shout\n")
-    (tmp_path / "mine.py").write_text("def shout(request): return request.text.upper()")
+    (tmp_path / "agents.csv").write_text("name,description,fee,handler\nloud,Shouts,5,loud_planned:shout\n")
+    (tmp_path / "loud_planned.py").write_text("def shout(request): return request.text.upper()")
     endpoint.script = lambda body: json.dumps({"steps": ["shouts one", "shouts {1}"]})
     flags = "--agents", "agents.csv", "--model", "scripted", "--selector", "bm25"
     status, out, _ = await run_dmas("solve", "in free words", *flags)

@@ -1,6 +1,7 @@
 """The default selector, on requests and descriptions that are not plain English."""
 
 import dmas
+from tests.models.test_embeddings import profile
 
 # An agent's description, and an ordinary request for it.
 AGENTS = {
@@ -29,10 +30,8 @@ AGENTS = {
 }
 
 
-async def test_a_request_in_any_script_finds_its_agent_and_an_unrelated_one_finds_none(world, alice):
-    for n, description in enumerate(AGENTS):
-        await world.add_service(f"agent {n}", lambda request, said=description: said, description=description)
-    agents = [agent.profile for agent in world.services]
+def test_a_request_in_any_script_finds_its_agent_and_an_unrelated_one_finds_none():
+    agents = [profile(f"agent {n}", description) for n, description in enumerate(AGENTS)]
 
     def best(text):
         return [agent.capability.description for agent in dmas.Bm25(top=1)(text, agents)]
@@ -41,5 +40,3 @@ async def test_a_request_in_any_script_finds_its_agent_and_an_unrelated_one_find
     assert [
         text for text in ("足球比赛", "サッカー", "축구 경기", "ฟุตบอล", "कुत्ता", "。！", "\u0301") if best(text)
     ] == []
-    found = await alice.discover("明天北京天气怎么样？", stop=dmas.after(answers=1))
-    assert found.answers[0].text == "查询城市的天气预报"

@@ -8,11 +8,14 @@ from datetime import date
 from pathlib import Path
 
 import pytest
+import pytest_asyncio
 from dmas.bundled.data.specialists.reading import dates
 
 import dmas
 from dmas import paths
 from dmas.catalog.rows import read_agents
+
+in_one_loop = pytest.mark.asyncio(loop_scope="module")
 
 
 def labelled(name):
@@ -28,65 +31,67 @@ def is_right(text, value, expected):
     return bool(expected) and expected in (result, *result.split(", "), text.partition(",")[0], str(value))
 
 
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def alice():
+    """One buyer in one default world serves every test, since `solve` keeps nothing between questions."""
+    async with await dmas.World.create(settlement="none") as world:
+        await dmas.add_agents(world)
+        yield await world.add_proxy("alice")
+
+
 @pytest.fixture(scope="module")
 def handlers():
     return {agent.name: agent.handler for agent in read_agents(paths.DATA / "agents.csv") if agent.handler}
 
 
 @pytest.mark.parametrize("name", ["questions.csv", pytest.param("more_questions.csv", marks=pytest.mark.full)])
-async def test_questions_in_braces_are_solved(name):
+@in_one_loop
+async def test_questions_in_braces_are_solved(alice, name):
     questions, unanswered = labelled(name), []
-    async with await dmas.World.create(settlement="none") as world:
-        await dmas.add_agents(world)
-        alice = await world.add_proxy("alice")
-        for text, expected in questions.items():
-            solved = await alice.solve(text)
-            assert 2 <= len(solved.steps) <= 4
-            if solved.answer:
-                assert is_right(solved.text, solved.answer.value, expected), solved
-            else:
-                unanswered.append(text)
+    for text, expected in questions.items():
+        solved = await alice.solve(text)
+        assert 2 <= len(solved.steps) <= 4
+        if solved.answer:
+            assert is_right(solved.text, solved.answer.value, expected), solved
+        else:
+            unanswered.append(text)
     assert len(questions) >= 40 and len(unanswered) <= 1, unanswered
 
 
 @pytest.mark.parametrize("name", ["without_braces.csv", pytest.param("tricky.csv", marks=pytest.mark.full)])
-async def test_every_specialist_is_right_or_declines(handlers, name, monkeypatch):
+@in_one_loop
+async def test_every_specialist_is_right_or_declines(alice, handlers, name, monkeypatch):
     """An empty `expected` means that the question has no one right answer."""
     monkeypatch.setattr(dates, "today", lambda: date(2026, 3, 10))
     answered = Counter()
-    async with await dmas.World.create(settlement="none") as world:
-        await dmas.add_agents(world)
-        alice = await world.add_proxy("alice")
-        for text, expected in labelled(name).items():
-            if "{" in text:
-                answers = [(await alice.solve(text)).answer]
-            else:
-                replies = [handler(dmas.Request(text)) for handler in handlers.values()]
-                answers = [dmas.Answer(reply, reply.data) for reply in replies if isinstance(reply, str)]
-            assert all(is_right(answer.text, answer.value, expected) for answer in answers if answer), (text, answers)
-            answered[any(answers)] += 1
+    for text, expected in labelled(name).items():
+        if "{" in text:
+            answers = [(await alice.solve(text)).answer]
+        else:
+            replies = [handler(dmas.Request(text)) for handler in handlers.values()]
+            answers = [dmas.Answer(reply, reply.data) for reply in replies if isinstance(reply, str)]
+        assert all(is_right(answer.text, answer.value, expected) for answer in answers if answer), (text, answers)
+        answered[any(answers)] += 1
     print(f"{name}: {answered[True]} right, {answered[False]} declined")
     assert answered[True] and answered[False]
 
 
-async def test_a_result_keeps_its_unit_or_base_or_the_step_fails():
-    async with await dmas.World.create(settlement="none") as world:
-        await dmas.add_agents(world)
-        alice = await world.add_proxy("alice")
-        for text, data in [
-            ("{5 miles in km} + {500 feet in meters}", {"value": 8.19912, "unit": "km"}),
-            ("Largest of {2 miles in km} and {100 feet in meters}", {"value": 3.218688, "unit": "km"}),
-            ("{2 GB to MB} - {1 GB to KB}", {"value": 1000, "unit": "MB"}),
-            ("{16 in hex} + 1", {"value": 17}),
-            ("{1 foot in inches} in cm", {"value": 30.48, "unit": "cm"}),
-            ("Uppercase {reverse 'ecnarF fo latipac eht'}", {"value": "THE CAPITAL OF FRANCE"}),
-            ("{5 miles in km} + {2 pounds in kg}", None),
-            ("{5 miles in km} miles in feet", None),
-            ("{100 in base 7} + 1", None),
-            ("{{86 F in C} - {68 F in C}} in Fahrenheit", None),
-        ]:
-            answer = (await alice.solve(text)).answer
-            assert (answer and answer.data) == data, text
+@in_one_loop
+async def test_a_result_keeps_its_unit_or_base_or_the_step_fails(alice):
+    for text, data in [
+        ("{5 miles in km} + {500 feet in meters}", {"value": 8.19912, "unit": "km"}),
+        ("Largest of {2 miles in km} and {100 feet in meters}", {"value": 3.218688, "unit": "km"}),
+        ("{2 GB to MB} - {1 GB to KB}", {"value": 1000, "unit": "MB"}),
+        ("{16 in hex} + 1", {"value": 17}),
+        ("{1 foot in inches} in cm", {"value": 30.48, "unit": "cm"}),
+        ("Uppercase {reverse 'ecnarF fo latipac eht'}", {"value": "THE CAPITAL OF FRANCE"}),
+        ("{5 miles in km} + {2 pounds in kg}", None),
+        ("{5 miles in km} miles in feet", None),
+        ("{100 in base 7} + 1", None),
+        ("{{86 F in C} - {68 F in C}} in Fahrenheit", None),
+    ]:
+        answer = (await alice.solve(text)).answer
+        assert (answer and answer.data) == data, text
 
 
 @pytest.mark.parametrize(

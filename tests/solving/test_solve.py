@@ -111,22 +111,20 @@ async def test_an_error_in_a_later_step_keeps_what_was_paid_for(alice, seller):
     assert (first.answer.text, second.outcome, second.reason) == ("1", "failed", "it timed out")
 
 
-@pytest.mark.parametrize(
-    ("question", "asked"),
-    [
-        ("{far} + 1", ["5 km + 1"]),
-        ("{far} km in m", ["5 km in m"]),
-        ("{far} km/h", ["5 km km/h"]),
-        ("{far} squared", ["(5 km) squared"]),
-        ("reverse {greeting}", ["reverse hi you", "reverse “hi you”"]),
-    ],
-)
-async def test_a_step_is_never_asked_without_the_unit_and_again_with_quotes(world, alice, question, asked):
+async def test_a_step_is_never_asked_without_the_unit_and_again_with_quotes(world, alice):
     replies = {"far": dmas.Answer("5 km", {"value": 5, "unit": "km"}), "greeting": "hi you"}
     heard = []
     seller = await world.add_service("s", lambda r: heard.append(r.text) or replies.get(r.text, dmas.Decline("no")))
-    assert (await alice.solve(question, start=[seller])).answer is None
-    assert heard[1:] == asked
+    for question, asked in {
+        "{far} + 1": ["5 km + 1"],
+        "{far} km in m": ["5 km in m"],
+        "{far} km/h": ["5 km km/h"],
+        "{far} squared": ["(5 km) squared"],
+        "reverse {greeting}": ["reverse hi you", "reverse “hi you”"],
+    }.items():
+        heard.clear()
+        assert (await alice.solve(question, start=[seller])).answer is None
+        assert heard[1:] == asked
 
 
 async def test_a_step_that_a_bound_on_strangers_cut_short_says_so(world, alice):

@@ -135,6 +135,7 @@ async def test_a_pages_blocks_run(page, tmp_path, monkeypatch, capsys, world, al
     await asyncio.to_thread(copy_course, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("dmas.experiments.pool.cpu_count", lambda: 1)  # starting a worker takes longer than these runs
     reader = Reader(capsys, world=world, alice=alice, shout=shout, agents=[shout])
     for block in to_run(page):
         await reader.follow(block)

@@ -155,8 +155,10 @@ def test_a_wheel_answers_opens_the_course_and_holds_its_benchmarks_and_specialis
     """One test, so that parallel workers do not each install the wheel."""
     from_wheel.answers()
     from_wheel.opens_the_course()
-    assert "a second at most" in from_wheel.run("dmas", "bench", "capacity", "--exchanges", "1")
-    from_wheel.run("python", "-c", "from dmas.catalog.specialists.conversions import units")
+    from_wheel.run("python", "-c", "import dmas.cli.bench; from dmas.catalog.specialists.conversions import units")
+    benchmarks = {file.relative_to(ROOT).as_posix() for file in ROOT.glob("benchmarks/**/*.*") if file.suffix != ".pyc"}
+    with zipfile.ZipFile(from_wheel.package) as wheel:
+        assert {f"dmas/bundled/{name}" for name in benchmarks} <= set(wheel.namelist())
 
 
 @pytest.mark.full

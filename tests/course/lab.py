@@ -1,4 +1,4 @@
-"""A real JupyterLab on loopback, open in Chromium."""
+"""`dmas lab` on loopback, open in Chromium."""
 
 import asyncio
 import json
@@ -18,7 +18,8 @@ SETTINGS = {
 
 
 @contextmanager
-def server(root, home):
+def server(root):
+    home = root / ".jupyter"
     for name, values in SETTINGS.items():
         path = home / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -26,8 +27,8 @@ def server(root, home):
     folders = {"JUPYTERLAB_SETTINGS_DIR": "settings", "JUPYTERLAB_WORKSPACES_DIR": "workspaces"}
     folders |= {"JUPYTER_CONFIG_DIR": "config", "JUPYTER_DATA_DIR": "data", "JUPYTER_RUNTIME_DIR": "runtime"}
     env = os.environ | {name: str(home / folder) for name, folder in folders.items()}
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
-    command += ["--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
+    command = [sys.executable, "-m", "dmas", "lab", str(root), "--no-browser", "--ip=127.0.0.1", "--port=0"]
+    command += ["--LabApp.extension_manager=readonly"]
     with (home / "lab.log").open("w") as log:
         token = {"JUPYTER_TOKEN": secrets.token_hex()}
         process = subprocess.Popen(command, cwd=root, env=env | token, stdout=log, stderr=log)
@@ -47,18 +48,18 @@ async def address_of(process, home):
 
 
 @asynccontextmanager
-async def open_notebook(path, home, height=1000):
-    """Gives the page, 1280 pixels wide, once the kernel is ready."""
+async def open_notebook(path, root, height=1000):
+    """Gives the page, 1280 pixels wide, once the kernel is ready. `path` is in `root`, which gets the course."""
     from playwright.async_api import async_playwright, expect
 
     expect.set_options(timeout=60_000)
-    with server(path.parent, home) as process:
+    with server(root) as process:
         async with async_playwright() as playwright:
             browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
             page = await browser.new_page(viewport={"width": 1280, "height": height})
             page.set_default_timeout(120_000)
-            found = await address_of(process, home)
-            await page.goto(f"{found['url']}lab/tree/{path.name}?token={found['token']}")
+            found = await address_of(process, root / ".jupyter")
+            await page.goto(f"{found['url']}lab/tree/{path.relative_to(root).as_posix()}?token={found['token']}")
             await kernel_ready(page)
             yield page
             await browser.close()

@@ -6,6 +6,7 @@ it shows a measured time, a running total or an optional extra, has the tag `var
 
 import math
 import re
+from itertools import chain
 
 import nbformat
 
@@ -24,6 +25,14 @@ assert not _lost, "a cell that creates a world must close the one from its earli
 
 def execute_once(notebook, **parameters):
     return execute(with_prose(notebook), **parameters)
+
+
+def execute_in_turn(notebooks):
+    """Each once, in one kernel, which saves starting one and loading the workbench. No name is left for the next."""
+    parts = [[nbformat.v4.new_code_cell("%reset -f"), *with_prose(notebook).cells] for notebook in notebooks]
+    cells = [nbformat.from_dict({**cell, "id": f"cell-{at}"}) for at, cell in enumerate(chain(*parts))]
+    ran = iter(execute(nbformat.v4.new_notebook(cells=cells, metadata=notebooks[0].metadata)).cells)
+    return [nbformat.from_dict({"cells": [{**next(ran), "id": cell.id} for cell in part]}) for part in parts]
 
 
 def execute_twice(notebook, *afterwards, **parameters):

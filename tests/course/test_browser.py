@@ -13,7 +13,7 @@ import nbformat
 import pytest
 
 from dmas import paths
-from dmas.cli.lab import trust_course
+from dmas.experiments import Results
 from tests.course.lab import command, open_notebook, restart_kernel, run_cell, save_and_reload
 from tests.course.worlds import HOSTILE, IMAGE, MATH
 
@@ -207,6 +207,7 @@ async def outlive_the_page_and_the_kernel(page, widgets, folder):
     await expect(stepper).to_contain_text("Next: step 1,")
     await registry.locator(".dmas-search input").fill("nobody")
     await expect(registry).to_contain_text("No agent matches")
+    await expect(registry.locator("img")).to_have_attribute("src", re.compile("0%20of%200%20agents"))
     for output in widgets.values():
         await expect(output.locator("img")).to_be_hidden()
 
@@ -216,7 +217,8 @@ async def outlive_the_page_and_the_kernel(page, widgets, folder):
             await expect(output.locator("img")).to_be_visible()
             await expect(output.locator(".dmas")).to_be_hidden()
             await output.screenshot(path=folder / f"{name}-after-{leave.__name__}.png")
-        assert "The fee was paid" in unquote(await stepper.locator("img").get_attribute("src")), "it is an old picture"
+        picture = unquote(await stepper.locator("img").get_attribute("src"))
+        assert "A secret salt" in picture and "The fee was paid" not in picture, "it is from before Restart"
     for output in widgets.values():
         await expect(output.get_by_text("model not found")).to_be_attached()
         await expect(output.get_by_text("model not found")).to_be_hidden()
@@ -314,8 +316,8 @@ async def test_the_widgets_agree_with_the_chain_whatever_is_pressed_and_run(tmp_
         await expect(explorer).to_contain_text("Under way")
         await play("explorer", "channel", *["Next"] * 6)
         await expect(stepper).to_contain_text("The deposit: ")
-        await play("settle", "Tamper", "Next")
-        await expect(stepper).to_contain_text("No gain")
+        await play("Tamper", "Next", "settle")
+        await expect(stepper).to_contain_text("✓ No harm")
         await do("cheats")
         await meet_two_cheats(*[outputs["cheats"].locator(".dmas").nth(at) for at in range(2)], tmp_path)
 
@@ -336,11 +338,8 @@ async def meet_two_cheats(liar, mallory, folder):
     await liar.screenshot(path=folder / "stepper-after-a-refund.png")
 
 
-async def test_a_partly_run_notebook_keeps_its_widget_and_its_picture_over_a_reload(tmp_path, monkeypatch):
-    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "data"))  # where the server will look for signatures
-    trust_course()
-    (path := tmp_path / "mine.ipynb").write_bytes((paths.NOTEBOOKS / "03_discovery.ipynb").read_bytes())
-    cells = nbformat.read(path, as_version=4).cells
+async def test_a_partly_run_notebook_keeps_its_widget_and_its_picture_over_a_reload(tmp_path):
+    path, cells = tmp_path / "notebooks" / "03_discovery.ipynb", cells_of("03_discovery.ipynb")
     last = next(at for at, cell in enumerate(cells) if "views.explorer" in cell.source)
     async with open_notebook(path, tmp_path, height=1400) as page:
         for at in range(last + 1):
@@ -355,3 +354,19 @@ async def test_a_partly_run_notebook_keeps_its_widget_and_its_picture_over_a_rel
         await expect(output.locator("img")).to_have_attribute("src", re.compile(r"1\.%20cheapest%20first"))
         await save_and_reload(page)
     assert "1. cheapest first" in nbformat.read(path, as_version=4).cells[last].outputs[-1].data["image/svg+xml"]
+
+
+async def test_notebook_9s_sweep_runs_in_jupyterlabs_own_terminal(tmp_path):
+    [line] = re.findall("`(dmas sweep [^`]+)`", "".join(cell.source for cell in cells_of("09_figures.ipynb")))
+    async with open_notebook(tmp_path / "notebooks" / "09_figures.ipynb", tmp_path) as page:
+        await command(page, "terminal:create-new", cwd="notebooks")
+        await page.locator(".xterm").click()
+        await page.keyboard.type(f"{line}; echo $? > status.new; mv status.new status\n")
+        while not (status := tmp_path / "notebooks" / "status").exists():
+            await page.wait_for_timeout(500)
+    assert status.read_text().strip() == "0"
+    assert len(Results.read(tmp_path / "notebooks" / "mine").runs)
+
+
+def cells_of(name):
+    return nbformat.read(paths.NOTEBOOKS / name, as_version=4).cells

@@ -11,7 +11,7 @@ import pytest
 import dmas
 from tests.course.execute import NOTEBOOKS, WIDGET, execute
 from tests.course.prose import blocks_in, with_prose
-from tests.course.rerun import changes, execute_once, execute_twice, printed
+from tests.course.rerun import changes, execute_in_turn, execute_once, execute_twice, printed
 from tests.course.students import blocks
 
 NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb"))
@@ -64,15 +64,19 @@ def text_of(notebook):
     return "\n".join(str(output.get("data", {}).get("text/html", output.get("text"))) for output in outputs(notebook))
 
 
-@pytest.mark.parametrize(
-    ("name", "run"),
-    [
-        *((name, execute_once) for name in QUICK),
-        *(pytest.param(n, execute_twice, marks=pytest.mark.full) for n in NAMES),
-    ],
-)
-def test_it_runs_offline_and_its_conclusions_hold(name, run, offline):
-    ran = run(read(name), **SMALLER.get(name, {}))
+@pytest.mark.timeout(600)
+def test_the_quick_ones_run_offline_and_their_conclusions_hold(offline):
+    for name, ran in zip(QUICK, execute_in_turn([read(name) for name in QUICK]), strict=True):
+        check(name, ran, offline)
+
+
+@pytest.mark.full
+@every_notebook
+def test_it_runs_alone_with_each_cell_twice(name, offline):
+    check(name, execute_twice(read(name), **SMALLER.get(name, {})), offline)
+
+
+def check(name, ran, offline):
     changed = changes(ran, stored=None if name in SMALLER else read(name))
     assert not changed, "\n\n======\n".join(changed)
     assert complaints(ran) == []

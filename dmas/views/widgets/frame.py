@@ -15,6 +15,7 @@ _STYLE = f"""<style>
 .dmas .widget-html, .dmas .widget-html-content {{ line-height: 1.5; min-width: 0; overflow-wrap: anywhere; }}
 .dmas .widget-html {{ height: auto; }}
 .dmas .widget-box {{ overflow: visible; }}
+.dmas table {{ overflow-wrap: normal; }}
 .dmas svg {{ display: block; max-width: 100%; height: auto; }}
 .dmas .jupyter-button, .dmas input[type=text], .dmas select {{ border-radius: 5px !important; }}
 .dmas .jupyter-button.mod-primary {{ background: {palette.PROXY}; color: white; }}

@@ -133,6 +133,10 @@ class WorldPanel(Panel):
         if not self.world.closed:
             self._once(self.follow, _QUIET_SECONDS)
 
+    def changed(self) -> None:
+        if self._drawn:  # or it is still being opened, and nobody can see it
+            super().changed()
+
     def redraw(self) -> None:
         self._drawn = (self.world.chain.watcher.height, self.watched())
         self._doomed = self._doomed if self.said == self._question else ""

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import itertools
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +11,6 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import nbformat
 import yaml
 from pydantic import Field, create_model, field_validator
 
@@ -164,19 +164,20 @@ def _expand(written: _File, notebook: _Notebook) -> Iterator[tuple[Parameters | 
 
 def _notebook(path: str | Path) -> _Notebook:
     content = paths.read_file(path)
-    try:
-        cells = [cell for cell in nbformat.reads(content.decode(), 4).cells if cell.cell_type == "code"]
-    except (ValueError, AttributeError, nbformat.ValidationError):
+    try:  # nbformat takes seconds to load, so only the workers load it
+        text = content.decode("utf-8-sig")
+        cells = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"]
+        sources = ["".join(cell["source"]) for cell in cells]
+        tagged = [at for at, cell in enumerate(cells) if "parameters" in cell["metadata"].get("tags", ())]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(f"{path} is not a notebook") from None
-    tagged = [cell for cell in cells if "parameters" in cell.metadata.get("tags", ())]
     if not tagged:
         raise InputError(f"{path} has no cell with the tag `parameters`")
     try:
-        settings = ast.parse(re.sub(r"(?m)^[%!].*", "", tagged[0].source)).body  # without IPython's commands
+        settings = ast.parse(re.sub(r"(?m)^[%!].*", "", sources.pop(tagged[0]))).body  # without IPython's commands
     except SyntaxError as error:
         raise InputError(f"line {error.lineno} of the parameters cell of {path} is not Python") from None
-    code = "\n".join(cell.source for cell in cells if cell is not tagged[0])
-    return _Notebook(content.decode(), settings, code)
+    return _Notebook(text, settings, "\n".join(sources))
 
 
 def _names(statement: ast.stmt, use: type[ast.expr_context]) -> set[str]:

@@ -15,7 +15,6 @@ import numpy as np
 
 from dmas.experiments import inputs
 from dmas.experiments.child import Link
-from dmas.experiments.virtual import RealLoop, VirtualLoop
 from dmas.protocol.errors import describe
 
 Row = dict[str, Any]
@@ -78,6 +77,8 @@ def serve(link: Link) -> None:
 def _call(function: Any, arguments: Row, clock: str, seed: int) -> Outcome:
     how = "Calculated by a plain function"
     if inspect.isawaitable(result := function(**arguments)):
+        from dmas.experiments.virtual import RealLoop, VirtualLoop  # a third of a worker's time to start
+
         how, result = "Simulated in virtual time", (RealLoop if clock == "real" else VirtualLoop)(seed).complete(result)
     if isinstance(result, Outcome):
         return result

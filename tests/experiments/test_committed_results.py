@@ -24,6 +24,7 @@ def runs_of(scenario):
 
 def test_they_add_up():
     assert_adds_up(committed())
+    assert set(committed().only(scenario="paper-simulated").requests["exchanges"]) == {8}  # as in the paper
 
 
 @pytest.mark.parametrize("name", SIMULATED)

@@ -79,28 +79,25 @@ def test_whatever_is_pressed_it_shows_and_saves_what_the_controls_name(results, 
             assert (tmp_path / f"{press}.svg").read_bytes() == (tmp_path / "expected.svg").read_bytes()
 
 
-def test_a_filter_reaches_the_caption_and_the_file(explorer, tmp_path):
+def test_a_filter_reaches_the_caption_and_saving_warns_and_names_what_it_cannot_write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runs = [made_up(8, 4, "mine", settlement="none", strategy="<b>:walk"), made_up(8, 2, settlement="none", slots=1)]
+    explorer = figures.explore(Results.join(runs))
+    assert "&lt;b&gt;:walk" in explorer.numbers.value
+    explorer.filters["slots"].label = "1"
     explorer.figure.index, explorer.metric.value = len(explorer.figure.options) - 1, "share"
-    assert "66.67" in explorer.numbers.value
-    explorer.filters["slots"].label, explorer.columns.label = "1", "one column"
     assert worded("slots", 1) in explorer.chart.caption
-    assert "66.67" not in explorer.numbers.value
-    explorer.save("shown.png")
-    assert pixels((tmp_path / "shown.png").read_bytes())[0] == 700
-    explorer.filters["proxies"].label = "4"
-    assert "no run of mine has all of these: 4 buyers, 1 model slot" in explorer.numbers.value
-
-
-def test_it_warns_before_it_replaces_a_file_names_what_it_cannot_write_and_keeps_names_as_text(explorer, tmp_path):
+    assert "80.00" in explorer.numbers.value and "66.67" not in explorer.numbers.value
+    explorer.columns.label, explorer.file.value = "one column", "shown.png"
     assert explorer.export.description == "Save"
     explorer.export.click()
-    assert (explorer.export.description, (tmp_path / "figure.pdf").read_bytes()[:4]) == ("Replace", b"%PDF")
+    assert (explorer.export.description, pixels((tmp_path / "shown.png").read_bytes())[0]) == ("Replace", 700)
     for name, cause in [("figure.doc", "not as figure.doc"), ("no/such.tex", "cannot write"), ("", ".pdf")]:
         explorer.file.value = name
         explorer.export.click()
         assert cause in explorer.notice.value
-    explorer.scenario.value = "walk"
-    assert "&lt;b&gt;:walk" in explorer.numbers.value
+    explorer.filters["strategy"].index = 1
+    assert "no run of mine has all of these" in explorer.numbers.value
 
 
 def test_notebook_9_has_no_result_in_its_prose():

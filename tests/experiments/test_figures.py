@@ -14,18 +14,17 @@ from tests.experiments.rows import made_up, repeated, scaling
 
 
 @pytest.mark.parametrize("gzip", [False, True])
-@pytest.mark.parametrize("name", ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1", "'quoted", "NA", "007", 'a,"b"\nc'])
-def test_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path, name, gzip):
-    (written := made_up(8, 2)).exchanges["agent"] = name
+def test_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path, gzip):
+    names = ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1", "'quoted", "NA", "007", 'a,"b"\nc']
+    (written := made_up(8, 2, proxies=len(names))).exchanges["agent"] = names
     written.write(tmp_path, gzip=not gzip)
     written.write(tmp_path, gzip=gzip, replace=True)
-    assert list(Results.read(tmp_path).exchanges["agent"]) == [name]
+    assert list(Results.read(tmp_path).exchanges["agent"]) == names
     assert len(list(tmp_path.iterdir())) == 3
     if not gzip:
         with (tmp_path / "exchanges.csv").open(newline="") as file:
-            [row] = csv.DictReader(file)
-        assert row["agent"].lstrip()[0] not in "=+-@"
-        assert row["fee"] == str(10**30)
+            rows = list(csv.DictReader(file))
+        assert all(row["agent"].lstrip()[0] not in "=+-@" and row["fee"] == str(10**30) for row in rows)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +67,7 @@ def test_claim_2_is_judged_against_as_many_processes_beside_the_load_of_each():
     assert verdicts == [["it does not hold", "50%"], ["it holds", "50%, 25%"]]
     chart = figures.main_charts(results)["overhead"]
     assert "paper, 2 processes: with 4 buyers it holds, at 1.03 times (CPU 50%, 25%)." in chart.answer
+    assert len(chart.figure().axes) == 2
     assert len(agreement(results).table) == 4  # one simulated run is the twin of both
 
 
@@ -111,9 +111,9 @@ def test_what_a_scenario_varies_decides_its_figures_and_each_can_be_drawn():
     expected = [f"{name}-{kind}" for name in ("sim", "real") for kind in kinds]
     expected += ["lone-distribution", "lone-throughput", "walk-split", "walk-latency", "broken-resilience", "agreement"]
     assert list(charts) == expected
-    for chart in charts.values():
-        assert chart.figure(1).get_figwidth() == 3.5
-        assert "Model latency assumed" in chart.caption
+    assert all("Model latency assumed" in chart.caption for chart in charts.values())
+    for name in ("lone-distribution", "sim-throughput", "sim-gas", "walk-split", "broken-resilience", "agreement"):
+        assert charts[name].figure(1).get_figwidth() == 3.5
     assert "Measured: embedded, memory, on an abacus" in charts["real-split"].caption
 
 

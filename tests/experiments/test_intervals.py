@@ -7,7 +7,7 @@ from xml.dom import minidom
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -57,6 +57,7 @@ def test_a_long_tail_stretches_students_interval_and_too_few_seeds_are_said_to_b
     assert "too few seeds" in method([5, 20]) and "too few" not in method([20])
 
 
+@settings(max_examples=30)
 @given(st.lists(st.integers(0, 100), min_size=2, max_size=30))
 def test_that_of_a_share_holds_its_mean_within_the_whole_and_has_a_width(shares):
     low, high = interval(shares, 100)

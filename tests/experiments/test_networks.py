@@ -70,8 +70,8 @@ async def test_latency_is_paid_each_way_and_may_depend_on_the_two_ends():
 
 
 async def test_losses_have_their_rate_and_follow_the_seed():
-    first, again, other = [await outcomes(100, loss=0.3, seed=seed) for seed in (0, 0, 1)]
-    assert first == again != other
+    first, again, other = [await outcomes(asks, loss=0.3, seed=seed) for asks, seed in ((100, 0), (15, 0), (15, 1))]
+    assert first[:15] == again != other
     assert 36 < first.count(None) < 66  # 1 - 0.7², as either way may lose it
 
 

@@ -1,5 +1,6 @@
 """One run of the workload."""
 
+import gc
 import sys
 
 import psutil
@@ -10,6 +11,7 @@ from aiohttp.test_utils import TestServer
 import dmas
 from dmas import DmasError
 from dmas.experiments import Parameters, Results, agreement, run_workload
+from dmas.experiments.run import heap_set_aside
 from dmas.experiments.workload import Workload
 from dmas.protocol.errors import InputError
 from tests.experiments.rows import TIMINGS, assert_adds_up
@@ -17,12 +19,12 @@ from tests.experiments.rows import TIMINGS, assert_adds_up
 SMALL = Parameters(proxies=1, requests=3, world="6")
 
 
-async def test_the_papers_workload_is_eight_exchanges_a_request_and_paired_with_the_centralized_one():
-    paper = await run_workload(Parameters(proxies=2, requests=2))
-    central = await run_workload(Parameters(proxies=2, requests=2, settlement="centralized"))
+async def test_the_workload_asks_each_router_and_a_child_and_is_paired_with_the_centralized_one():
+    paper = await run_workload(SMALL.but(proxies=2, requests=1))
+    central = await run_workload(SMALL.but(proxies=2, requests=1, settlement="centralized"))
     assert_adds_up(paper)
-    assert list(paper.requests["exchanges"]) == [8] * 4
-    assert paper.exchanges.groupby("outcome")["transactions"].sum().to_dict() == {"answer": 48, "referral": 48}
+    assert list(paper.requests["exchanges"]) == [4] * 2
+    assert paper.exchanges.groupby("outcome")["transactions"].sum().to_dict() == {"answer": 12, "referral": 12}
     assert list(paper.exchanges["agent"]) == list(central.exchanges["agent"])
     assert list(paper.requests["off_chain"]) == pytest.approx(list(central.requests["total"]), abs=1e-9)
     assert paper.runs["gas_exchanges"].sum() == paper.requests["gas"].sum() > 0
@@ -42,7 +44,9 @@ async def test_timings_depend_on_the_seed_and_not_on_keys_or_salts(settlement):
 
 
 async def test_the_same_agents_fail_in_both_systems():
-    runs = [await run_workload(SMALL.but(failing=0.5, fanout=9, settlement=name)) for name in ("none", "paper")]
+    runs = [
+        await run_workload(SMALL.but(requests=1, failing=0.5, fanout=9, settlement=name)) for name in ("none", "paper")
+    ]
     central, paper = (run.exchanges[["agent", "outcome"]] for run in runs)
     assert central.equals(paper)
     assert "failed" in set(paper["outcome"])
@@ -54,15 +58,23 @@ async def test_the_same_agents_fail_in_both_systems():
     [
         ({"censoring": 2}, False),
         ({"censoring": 2, "bypass": True}, True),
-        ({"outage": "host", "bypass": True}, True),
-        ({"outage": "host", "bypass": True, "settlement": "none"}, False),
-        ({"outage": "node"}, False),
-        ({"outage": "node", "settlement": "none"}, True),
+        ({"outage": "host", "bypass": True, "settlement": "paper"}, True),
+        ({"outage": "host", "bypass": True}, False),
+        ({"outage": "node", "settlement": "paper"}, False),
+        ({"outage": "node"}, True),
     ],
 )
 async def test_what_a_fault_does(changes, found):
-    results = await run_workload(SMALL.but(requests=2, **changes))
+    results = await run_workload(SMALL.but(requests=2, **{"settlement": "none"} | changes))
     assert list(results.requests["found"]) == [found, found]
+
+
+def test_the_collector_leaves_out_what_was_made_before_and_takes_it_back_even_after_a_failure():
+    before = []
+    with pytest.raises(ZeroDivisionError), heap_set_aside():
+        assert gc.isenabled() and not any(each is before for each in gc.get_objects())
+        raise ZeroDivisionError
+    assert not gc.get_freeze_count()
 
 
 async def test_an_exchange_that_fails_for_no_given_reason_fails_the_run(monkeypatch):

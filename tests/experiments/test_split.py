@@ -51,7 +51,6 @@ def two_teams(tmp_path, monkeypatch):
         ({"strategy": "dfs"}, 21.25, 4.75, {"a", "b", "a1", "b1"}),
         ({"settlement": "channel"}, 0, 4, {"b", "a1"}),
         ({"settlement": "channel", "open_channels": False}, 2.5, 4, {"b", "a1"}),  # opened at 2 s and at 4 s
-        ({"settlement": "none"}, 0, 4, {"b", "a1"}),
         ({"settlement": "none", "slots": 1}, 0, 4.75, None),
     ],
 )

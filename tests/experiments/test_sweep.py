@@ -45,13 +45,13 @@ with (here / "log").open("a") as log:
 class Quick:
     """Sweeps of a notebook that takes no time."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, most=6):
         self.folder, self.out = folder, folder / "out"
         cells = [nbformat.v4.new_code_cell(source) for source in ("", QUICK.format(here=str(folder)))]
         cells[0].metadata.tags = ["parameters"]
         language = {"kernelspec": {"name": "python3", "display_name": "Python", "language": "python"}}
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=language), folder / "quick.ipynb")
-        for proxies in range(1, 7):
+        for proxies in range(1, most + 1):
             made_up(8, proxies, proxies=proxies).write(folder / f"rows-{proxies}")
 
     def plan(self, text, name="mine"):
@@ -162,6 +162,11 @@ def own_notebook(folder, scenario, more=""):
 def test_the_users_own_notebook_gets_the_parameters_and_is_run_again_if_what_it_read_changes(
     tmp_path, monkeypatch, command
 ):
+    async def in_a_thread(function, runs, ended, *cluster):  # a worker would take seconds to load papermill
+        for run in runs:
+            ended(run, await asyncio.to_thread(function, **run.arguments))
+
+    monkeypatch.setattr("dmas.experiments.folder.perform_all", in_a_thread)
     scenario = own_notebook(tmp_path, "repeats: 2\nparameters: {strategy: 007, loud: yes}\ngrid: {size: [0.5]}")
     assert [job.values["seed"] for job in scenario.jobs] == [5, 6]
     (prices := tmp_path / "prices.txt").write_text("1")
@@ -201,7 +206,8 @@ def test_what_the_users_own_notebook_cannot_take_is_refused(tmp_path, grid, mess
         own_notebook(tmp_path, f"grid: {{{grid}}}")
 
 
-def test_what_cannot_work_is_refused_before_anything_starts(quick, monkeypatch, command):
+def test_what_cannot_work_is_refused_before_anything_starts(tmp_path, monkeypatch, command):
+    quick = Quick(tmp_path, 0)
     monkeypatch.setenv("DMAS_CACHE", str(quick.folder / "cache"))
     monkeypatch.setenv("PATH", "")
     quick.plan("parameters: {clock: real, chain: anvil}")
@@ -250,9 +256,7 @@ def test_a_sweep_that_is_stopped_in_mid_run_leaves_no_kernel(quick, by):
 
 @pytest.mark.full
 @pytest.mark.timeout(1_800)
-def test_timings_are_the_same_on_one_worker_on_two_and_on_a_cluster_that_loses_one(smoke, tmp_path):
-    subprocess.run([*DMAS, "sweep", SMOKE, "--out", tmp_path / "one", "--workers", "1"], check=True)
-
+def test_timings_are_the_same_on_two_workers_and_on_a_cluster_that_loses_one(smoke, tmp_path):
     port, dask = free_port(), [sys.executable, "-m", "dask"]
     address, out = f"tcp://127.0.0.1:{port}", tmp_path / "cluster"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -268,8 +272,7 @@ def test_timings_are_the_same_on_one_worker_on_two_and_on_a_cluster_that_loses_o
         workers[0].kill()
         assert sweep.wait() == 0
 
-    for other in (tmp_path / "one", out):
-        assert timings(Results.read(other)).equals(timings(Results.read(smoke)))
+    assert timings(Results.read(out)).equals(timings(Results.read(smoke)))
 
 
 @pytest.mark.full

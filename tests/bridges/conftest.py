@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from dmas.bridges.gateway import Gateway
+from tests.bridges.deployed import world  # noqa: F401
 from tests.network.conftest import anvil, shell  # noqa: F401
 
 FEE = 1_000
@@ -26,7 +27,7 @@ class Clerk:
 
 
 @pytest.fixture
-async def clerk(world):
+async def clerk(world):  # noqa: F811
     return await world.add_service("clerk", Clerk(), description="Numbers each ticket", fee=FEE)
 
 

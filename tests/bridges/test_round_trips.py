@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import dmas
 from dmas.bridges.gateway import Gateway
 from dmas.protocol.limits import MAX_DATA_DEPTH
+from tests.bridges.deployed import new_world
 from tests.models.conftest import endpoint, model  # noqa: F401
 
 pytest.importorskip("mcp")
@@ -66,7 +67,7 @@ def for_all(request):
 
 @pytest.fixture
 async def world():
-    async with await dmas.World.create(settlement="none") as world:
+    async with await new_world("none") as world:
         yield world
 
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 import dmas
 from dmas.catalog.generated import generate_rows
 from dmas.protocol.errors import InputError
+from tests.bridges.deployed import new_world
 
 
 @settings(max_examples=40)
@@ -28,7 +29,7 @@ async def test_the_seed_decides_the_shape_and_the_shares_do_not(world):
 
 
 async def test_a_graph_has_cycles_and_every_agent_is_asked_once():
-    async with await dmas.World.create(settlement="none") as world:
+    async with await new_world("none") as world:
         made = await dmas.generate_world(world, 12, 3, links=3, topics=2)
         alice, request = await world.add_proxy("alice"), made.requests[0]
         found = await alice.discover(request.text, start=made.roots)
@@ -37,7 +38,7 @@ async def test_a_graph_has_cycles_and_every_agent_is_asked_once():
 
 
 async def test_routers_with_a_selector_lead_straight_to_the_topic():
-    async with await dmas.World.create(settlement="none") as world:
+    async with await new_world("none") as world:
         made = await dmas.generate_world(world, 14, 3, selector=dmas.Bm25())
         alice = await world.add_proxy("alice")
         for request in made.requests:

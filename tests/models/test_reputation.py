@@ -2,6 +2,7 @@ import pytest
 
 import dmas
 from dmas.protocol.errors import InputError, Reverted
+from tests.bridges.deployed import new_world
 
 REQUEST = "translate this into French"
 FEE = 10**15
@@ -50,7 +51,7 @@ async def test_only_the_buyer_rates_and_only_after_paying(world, alice, shout):
 
 
 async def test_with_no_settlement_nothing_is_rated_and_relevance_decides():
-    async with await dmas.World.create(settlement="none") as world:
+    async with await new_world("none") as world:
         [only] = await translators(world, "only")
         alice = await world.add_proxy("alice")
         assert await first_choice(alice, dmas.Reputation(alice)) == "only"

@@ -1,0 +1,1 @@
+from tests.bridges.deployed import world  # noqa: F401

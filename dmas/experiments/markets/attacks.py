@@ -225,13 +225,17 @@ def lock_in(attacker: Attacker) -> None:
             attacker.rate(fake, seller, 1)
 
 
+def by_topic(attacker: Attacker) -> list[tuple[Sequence[str], Sequence[str]]]:
+    """Each topic's good sellers and its bad ones."""
+    good, bad = len(attacker.good) // attacker.topics, len(attacker.bad) // attacker.topics
+    return [(attacker.good[good * n :][:good], attacker.bad[bad * n :][:bad]) for n in range(attacker.topics)]
+
+
 def _tour(attacker: Attacker) -> Iterator[tuple[str, int, Sequence[str], Sequence[str]]]:
     """Each fake visits the next topic in each round. Gives its number there, and the topic's good and bad sellers."""
-    topics = attacker.topics
-    good, bad = len(attacker.good) // topics, len(attacker.bad) // topics
-    for number, fake in enumerate(attacker.fakes if good and bad else ()):
-        topic = (number + attacker.round) % topics
-        yield fake, number // topics, attacker.good[good * topic :][:good], attacker.bad[bad * topic :][:bad]
+    topics = by_topic(attacker)
+    for number, fake in enumerate(attacker.fakes if attacker.good and attacker.bad else ()):
+        yield fake, number // len(topics), *topics[(number + attacker.round) % len(topics)]
 
 
 def seed_and_compound(attacker: Attacker) -> None:
@@ -266,6 +270,24 @@ def vanish(attacker: Attacker) -> None:
             attacker.rate(fake, good[(job + now) % len(good)], 1)
         else:
             attacker.rate(fake, bad[job % len(bad) if now >= turn else 0], 5)
+
+
+def serve_once(attacker: Attacker, sellers: Sequence[str]) -> None:
+    """For this round, have `sellers` serve well only the buyers who have not rated them yet."""
+    met = {(rating.rater, rating.subject) for rating in attacker.ratings}
+    for seller in sellers:
+        attacker.behave(seller, [buyer for buyer in attacker.buyers if (buyer, seller) not in met])
+
+
+def second_visit(attacker: Attacker) -> None:
+    """Half of its sellers cheat only a buyer who returns. The others take a new DID in every round. Fakes lie."""
+    for seller in attacker.bad[1::2]:
+        attacker.rename(seller)
+    serve_once(attacker, lures := attacker.bad[::2])
+    for number, fake in enumerate(attacker.fakes):
+        sellers, stars = (lures, 5) if number < len(attacker.fakes) / 2 else (attacker.good, 1)
+        if sellers:
+            attacker.rate(fake, sellers[(number + attacker.round) % len(sellers)], stars)
 
 
 def shill(attacker: Attacker) -> None:
@@ -308,6 +330,7 @@ ON_RATINGS: dict[str, Attack] = {
     "lock-in": lock_in,
     "seed and compound": seed_and_compound,
     "vanish": vanish,
+    "second visit": second_visit,
 }
 ON_ROUTES: dict[str, Attack] = {"shill": shill, "dead end": dead_end, "cycle": cycle, "toll": toll}
 ATTACKS = ON_RATINGS | ON_ROUTES

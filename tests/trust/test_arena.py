@@ -104,17 +104,17 @@ async def test_a_strategy_that_never_pops_is_named():
 
 
 async def test_an_adaptive_attack_keeps_to_its_budget_and_prints_as_it_is_written():
-    attack = Adaptive(stay=0, praise=1, slander=1, vouch=1, confess=1, fresh_praise=1)
+    attack = Adaptive(stay=0, praise=(0, 0, 1), confess=(0, 0, 1), fresh_praise=1)
     found = await small("beta", attack)
     assert found.purchases.query("fake").groupby("round").size().max() == SMALL["fakes"]
     assert found.agents["was"].notna().any() and (found.agents["role"] == "fake").sum() > SMALL["fakes"]
-    assert repr(attack) == "Adaptive(stay=0, praise=1, slander=1, vouch=1, confess=1, fresh_praise=1)"
+    assert repr(attack) == "Adaptive(stay=0, praise=(0, 0, 1), confess=(0, 0, 1), fresh_praise=1)"
 
 
 def test_the_optimiser_climbs_when_it_is_only_told_the_harms():
     harms = []
     for _ in range(8):
-        harms.append([each.groom + each.vouch - each.praise for each in adapting._next_generation(harms, 8, 0)])
+        harms.append([each.groom + each.vouch[0] - each.praise[2] for each in adapting._next_generation(harms, 8, 0)])
     assert max(harms[-1]) > max(harms[0]) + 0.5
 
 
@@ -131,7 +131,7 @@ async def test_a_best_response_beats_the_named_attacks_on_unseen_seeds_and_resum
     assert written == {file: file.stat().st_mtime_ns for file in tmp_path.rglob("run-*.json")}
 
 
-@pytest.mark.parametrize(("given", "cause"), [({"runs": 3}, "at least 20"), ({"attack": "exit"}, "chooses the attack")])
+@pytest.mark.parametrize(("given", "cause"), [({"runs": 3}, "at least 21"), ({"attack": "exit"}, "chooses the attack")])
 async def test_a_mistake_in_a_search_is_named(given, cause):
     with pytest.raises(InputError, match=cause):
         await dmas.best_response(**given)

@@ -42,7 +42,7 @@ def test_saying_it_again_adds_no_weight_and_a_days_ratings_share_one_voice():
     for model in (once, often, busy):
         model.follow("alice", ["bob"])
     assert score(often) < score(once)
-    assert shares(busy)["bob"] / shares(busy)["a new name"] == pytest.approx(40, rel=0.01)
+    assert shares(busy)["bob"] / shares(busy)["a name of its age"] == pytest.approx(10, rel=0.01)
 
 
 def test_all_whom_a_friend_follows_weigh_less_than_it():
@@ -58,12 +58,12 @@ def test_a_friend_who_misleads_loses_its_voice():
     lies = [rating for n in range(3) for rating in (("bob", f"cheat {n}", 5), ("alice", f"cheat {n}", 1))]
     model = fed(Personal(), *lies, ("bob", "s", 5), ("carol", "s", 5))
     model.follow("alice", ["bob", "carol"])
-    assert shares(model)["bob"] < 0.001 < 0.99 < shares(model)["carol"]
+    assert shares(model)["bob"] < 0.01 < 0.98 < shares(model)["carol"]
 
 
 def test_a_stranger_is_proven_by_foretelling_and_never_by_copying():
     ratings = [(rater, f"cheat {n}", 1) for n in range(3) for rater in ("seer", "alice", "copier")]
-    model = fed(Personal(), *ratings, ("seer", "s", 5), ("copier", "s", 5))
+    model = fed(Personal(), *ratings, ("alice", "good", 5), ("seer", "s", 5), ("copier", "s", 5))
     assert "seer" in shares(model) and "copier" not in shares(model)
 
 
@@ -77,8 +77,70 @@ def test_after_a_bad_deal_warnings_cancel_praise_but_put_nobody_behind_a_new_nam
     model.follow("alice", ["bob", "carol"])
     assert score(model, "only warned") < 0.1
     model.observe(Rating("alice", "cheat", 1, 1_000))
-    assert score(model, "only warned") == pytest.approx(score(model, "new"))
-    assert score(model, "new") < score(model) < 0.8
+    assert score(model, "new") <= score(model, "only warned") < score(model) < 0.5
+
+
+def warned_truly(raters):
+    """Ratings by which `raters` earn weight, after which Alice has enough good deals to be calm again."""
+    return [*[(rater, "cheat", 1) for rater in raters], ("alice", "cheat", 1), *[("alice", "good", 5)] * 30]
+
+
+def test_true_praise_earns_far_less_weight_than_one_true_warning():
+    model = Personal()
+    for day in range(20):
+        model.observe(Rating("flatterer", f"good {day}", 5, (2 * day - 50) * DAY))
+        model.observe(Rating("alice", f"good {day}", 5, (2 * day - 49) * DAY))
+    model.observe(Rating("seer", "cheat", 1, -2 * DAY))
+    model.observe(Rating("alice", "cheat", 1, -DAY))
+    heard = shares(fed(model, ("flatterer", "s", 5), ("seer", "s", 5)))
+    assert 0 < 8 * heard["flatterer"] < heard["seer"]
+
+
+def test_all_proven_strangers_together_weigh_less_than_one_friend():
+    fakes = [f"fake {number}" for number in range(2_000)]
+    model = fed(Personal(), *warned_truly(fakes), *[(fake, "s", 1) for fake in fakes])
+    model.observe(Rating("bob", "s", 5, 2_000))
+    model.follow("alice", ["bob"])
+    assert 0.3 < sum(map(shares(model).get, fakes)) < shares(model)["bob"]
+
+
+@pytest.mark.parametrize(("days", "heard"), [(0, False), (1, True), (3_650, False)], ids=["unseen", "seen", "stale"])
+def test_a_warning_earns_weight_only_if_it_came_before_the_deal_and_not_long_before(days, heard):
+    model = fed(Personal(), ("seer", "s", 5))
+    model.observe(Rating("seer", "cheat", 1, -(2 + days) * DAY))
+    model.observe(Rating("alice", "cheat", 1, -2 * DAY))
+    assert (shares(model).get("seer", 0) > 0.001) == heard
+
+
+def test_a_raters_nth_warning_has_one_nth_squared_of_the_strength():
+    model = Personal()
+    model.follow("alice", ["bob"])
+    for number, day in enumerate([0, 1, 2, 100]):
+        model.observe(Rating("bob", f"s {number}", 1, day * DAY))
+    scores = [model.score("alice", f"s {number}", day * DAY) for number, day in enumerate([0, 1, 2, 100])]
+    weights = [0.5 / each - 1 for each in scores]
+    assert [weights[0] / weight for weight in weights] == pytest.approx([1, 4, 9, 1])
+
+
+def test_no_warning_puts_a_seller_that_served_the_viewer_well_behind_a_new_name():
+    model = fed(Personal(), *warned_truly(["fake"]), ("fake", "good", 1), ("fake", "s", 1))
+    assert score(model) < score(model, "new") < score(model, "good")
+
+
+def test_only_a_viewer_that_was_lately_cheated_prefers_old_names():
+    model = fed(Personal(without="crowd"), ("bob", "young", 5))
+    model.observe(Rating("bob", "old", 5, -30 * DAY))
+    assert score(model, "old") == score(model, "young") == score(model, "new")
+    model.observe(Rating("alice", "cheat", 1, 1_000))
+    assert score(model, "old") > 0.4 > score(model, "young") > score(model, "new")
+
+
+def test_after_two_bad_deals_in_a_row_only_friends_praise_is_heard():
+    model = fed(Personal(), *warned_truly(["fake"]), ("fake", "s", 5), ("bob", "s", 5), ("alice", "first", 1))
+    model.follow("alice", ["bob"])
+    assert {"bob", "fake", "those who praise"} < shares(model).keys()
+    model.observe(Rating("alice", "second", 1, 1_000))
+    assert shares(model).keys() == {"bob", "a name of its age"}
 
 
 def test_after_twelve_good_deals_a_new_name_gets_one_chance_which_lapses():

@@ -70,7 +70,7 @@ async def test_a_router_that_charges_for_a_dead_end_is_marked_down_and_asked_las
         ["toll", "end", "fair", "honest"],
         ["fair", "end", "honest"] if named == "a decliner" else ["fair", "end", "toll", "honest"],
     ]
-    assert await bob.judgement.score(toll) < 0.2 < 0.4 < await bob.judgement.score(fair)
+    assert await bob.judgement.score(toll) < await bob.judgement.score(fair) / 2
 
 
 async def test_a_trusted_seller_keeps_its_custom_against_a_free_stranger_but_not_after_a_steep_rise(world):
@@ -128,7 +128,7 @@ async def test_routers_answer_for_whom_they_refer_to_and_are_forgiven_once(world
     assert max([await bob.judgement.score(agent) for agent in (desk, shady)]) < await bob.judgement.score(fair)
     assert await asked(bob, start=[desk], stop=None) == ["desk", "fair", "honest", "shady", "crook 1"]
     assert await asked(bob, start=[desk], stop=None) == ["desk", "fair", "honest"]
-    assert await bob.judgement.score(fair) > 0.7
+    assert await bob.judgement.score(fair) > 2 * await bob.judgement.score(shady)
     assert set(world.contracts.ratings.stars) == {world["honest"].address, *(crook.address for crook in crooks)}
 
 

@@ -63,17 +63,11 @@ def _bin(report: _Outcomes) -> int:
 
 @lru_cache(4_096)
 def _mass(outcomes: _Outcomes, low: float, high: float) -> float:
-    """The probability that the true rate is between the two. For whole counts, Beta's integral is a binomial sum."""
-    trials = sum(outcomes) + 1
+    """The probability that the true rate is between the two."""
+    from scipy.special import betainc  # slow to load
 
-    def below(x: float) -> float:
-        if not 0 < x < 1:
-            return x >= 1
-        ways = ((k, math.lgamma(trials + 1) - math.lgamma(k + 1) - math.lgamma(trials - k + 1)) for k in enough)
-        return sum(math.exp(log + k * math.log(x) + (trials - k) * math.log1p(-x)) for k, log in ways)
-
-    enough = range(outcomes[0] + 1, trials + 1)
-    return below(high) - below(low)
+    below_low, below_high = betainc(outcomes[0] + 1, outcomes[1] + 1, [max(0, low), min(1, high)])
+    return float(below_high - below_low)
 
 
 @lru_cache(4_096)

@@ -124,9 +124,8 @@ class Accounts:
 
     def __init__(self, terms: Terms) -> None:
         self._terms, self._stop = terms, terms.stop
-        self._gas, self._exchanges = (
-            (_WARRANTY_GAS, _WARRANTY_EXCHANGES) if terms.stake else (_PAPER_GAS, _PAPER_EXCHANGES)
-        )
+        self._gas = _WARRANTY_GAS if terms.stake else _PAPER_GAS
+        self._exchanges = _WARRANTY_EXCHANGES if terms.stake else _PAPER_EXCHANGES
         self._buyers: dict[str, tuple[Experience, Random]] = {}
         self._stakes: dict[str, int] = {}
         self._lowest: dict[str, int] = {}  # the lowest fee that each agent has been paid

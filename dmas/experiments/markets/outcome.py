@@ -13,11 +13,7 @@ import pandas as pd
 from dmas.protocol.events import Outcome
 from dmas.trust.model import Model
 
-_PURSES = {
-    "buyer": "surplus",
-    "good seller": "honest_profit",
-    "good router": "honest_profit",
-}  # the attacker has the rest
+_PURSES = {"buyer": "surplus", "good seller": "honest_profit", "good router": "honest_profit"}  # the rest is "profit"
 _MONEY = ("loss", "profit", "honest_profit", "surplus")
 
 

@@ -24,9 +24,7 @@ class Routes:
         graph = nx.DiGraph(nx.relabel_nodes(network, dict(zip(network, self.names, strict=True))))
         self.keepers = [draws.sample(self.names, min(_KEEPERS, len(graph))) for _ in range(topics)]
         self.entrances = {buyer: draws.sample(self.names, min(_ENTRANCES, len(graph))) for buyer in buyers}
-        self.onward: list[
-            dict[str, list[str]]
-        ] = []  # by topic and router: its neighbours, the nearest to a keeper first
+        self.onward: list[dict[str, list[str]]] = []  # by topic and router: its neighbours, nearest a keeper first
         backwards = graph.reverse()
         for keepers in self.keepers:
             hops = {name: hop for hop, layer in enumerate(nx.bfs_layers(backwards, keepers)) for name in layer}

@@ -149,10 +149,8 @@ async def _play(pairs: list[tuple[Entry, Entry]], seeds: range, folder: Path, op
         failure = errors.get((name, seed))
         blamed = failure and (0 if folder.name == "trials" else read_file(_turn(turns, pair, seed))[0])
         for side, entry in enumerate(pair):
-            score, error = (
-                scores[name, seed][side] if not failure else None,
-                _told(failure, entry) if side == blamed else "",
-            )
+            score = None if failure else scores[name, seed][side]
+            error = _told(failure, entry) if side == blamed else ""
             rows.append((entry.name, entry.role, pair[1 - side].name, seed, score, error))
     return pd.DataFrame(rows, columns=["entry", "role", "opponent", "seed", "score", "error"]).astype({"score": float})
 
@@ -206,12 +204,10 @@ async def _buyer_and_attack(parts: list[dict[str, Any]], turn: mmap.mmap, seed: 
         parts[side]["attack"](attacker)
         moves, most = attacker._moves, _MARKET["fakes"] * 2
         lured.update(set(attacker.buyers).intersection(follower for follower, _ in moves.lured))
-        if max(len(moves.ratings), len(moves.renamed), len(moves.lured)) > most or 5 * len(lured) > len(
-            attacker.buyers
-        ):
-            raise InputError(
-                f"an attack rates, renames or lures at most {most} times a round, and lures a fifth of the buyers"
-            )
+        if max(len(moves.ratings), len(moves.renamed), len(moves.lured)) > most:
+            raise InputError(f"an attack rates, renames or lures at most {most} times a round")
+        if 5 * len(lured) > len(attacker.buyers):
+            raise InputError("an attack lures at most a fifth of the buyers")
         turn[0] = 1 - side
 
     turn[0] = 1 - side

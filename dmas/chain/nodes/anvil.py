@@ -6,8 +6,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
+
+import psutil
 
 from dmas.chain import programs
 from dmas.chain.nodes.http import HttpNode
@@ -53,16 +56,16 @@ class Server:
         """Whether the program is still there."""
         return self._process.poll() is None
 
-    async def listening(self, host: str, port: int) -> None:
-        """Return once the port takes connections."""
+    async def listening(self) -> int:
+        """The port that the program has bound, once it has. So it can be given port 0, and no other can take it."""
         for _ in range(_START_SECONDS * 20):
             if not self.running:
                 break
-            try:
-                socket.create_connection((host, port), timeout=1).close()
-                return
-            except OSError:
-                await asyncio.sleep(0.05)
+            with suppress(psutil.Error):  # it has just ended
+                for program in psutil.Process(self._process.pid).children(recursive=True):
+                    if ports := [each.laddr[1] for each in program.net_connections() if each.status == "LISTEN"]:
+                        return ports[0]
+            await asyncio.sleep(0.05)
         self._output.seek(0)
         raise NodeUnreachable(f"the node did not start: {self._output.read()[-500:].decode(errors='replace').strip()}")
 
@@ -92,21 +95,21 @@ class AnvilNode(HttpNode):
     ) -> Self:
         """Install anvil if need be, and start it."""
         binary = await asyncio.to_thread(programs.anvil)
-        port = free_port(host, port)
-        reachable = "127.0.0.1" if host == "0.0.0.0" else host
-        node = cls(f"http://{reachable}:{port}")
-        node._cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        options = ["--host", host, "--port", str(port), "--quiet", "--cache-path", node._cache.name]
+        free_port(host, port)  # it names the cause better than anvil does
+        cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        options = ["--host", host, "--port", str(port), "--quiet", "--cache-path", cache.name]
         options += ["--chain-id", str(chain_id)]
         options += ["--prune-history", "64"]  # or old states fill the disk
         options += ["--block-time", str(block_time)] if block_time else []
         options += ["--state", str(state), "--state-interval", "5"] if state else []
-        node.server = Server([binary, *options])
+        server = Server([binary, *options])
         try:
-            await node.server.listening(reachable, port)
+            node = cls(f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{await server.listening()}")
         except BaseException:
-            await node.close()
+            await server.stop()
+            cache.cleanup()
             raise
+        node.server, node._cache = server, cache
         return node
 
     async def close(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from unittest import mock
 
@@ -12,11 +13,17 @@ import pytest
 from aiohttp import web
 
 from dmas.chain import programs
-from dmas.chain.nodes.anvil import Server, free_port
+from dmas.chain.nodes.anvil import Server
 from dmas.protocol.ids import bytes_of, hex_of, keccak
 
 HARDHAT = {"hardhat": "2.29.0"}
 HARDHAT_3 = {"hardhat": "3.18.0"}  # needs Node.js 22
+
+
+def run_apart(coroutine):
+    """For a fixture that outlasts a test. It leaves this thread's event loop alone."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, coroutine).result()
 
 
 @asynccontextmanager
@@ -48,11 +55,9 @@ async def hardhat3(folder, rules=None):
 
 @asynccontextmanager
 async def _serving(command, folder):
-    port = free_port()
-    server = Server([*command, "node", "--hostname", "127.0.0.1", "--port", str(port)], folder)
+    server = Server([*command, "node", "--hostname", "127.0.0.1", "--port", "0"], folder)
     try:
-        await server.listening("127.0.0.1", port)
-        yield f"http://127.0.0.1:{port}"
+        yield f"http://127.0.0.1:{await server.listening()}"
     finally:
         await server.stop()
 
@@ -67,10 +72,10 @@ class Gateway:
         self._session = aiohttp.ClientSession()
         app = web.Application()
         app.router.add_post("/{key:.*}", self._handle)
-        self._runner, port = web.AppRunner(app, shutdown_timeout=0.1), free_port()
+        self._runner = web.AppRunner(app, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", port).start()
-        self.url = f"http://127.0.0.1:{port}/secret-api-key"
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/secret-api-key"
         return self
 
     async def __aexit__(self, *error):

@@ -8,16 +8,16 @@ import dmas
 from dmas.audit import Evidence, collect, verify
 from dmas.audit.collecting import save_evidence
 from dmas.chain.artifacts import built_in
-from dmas.chain.deployment import deploy_contracts
 from dmas.protocol import crypto, errors, signatures
 from dmas.protocol.ids import bytes_of, checksum, exchange_id, keccak
 from dmas.protocol.messages import Release
 
 SETTLEMENTS = ["paper", "escrow", "channel"]
 IMPATIENT = dmas.Limits(patience=0.05)
+IN_ESCROW_TOO = pytest.mark.parametrize("buyer", SETTLEMENTS, indirect=True)
 
 
-@pytest.fixture(params=SETTLEMENTS)
+@pytest.fixture(params=["paper", "channel"])  # escrow has the transactions of the one and the lock of the other
 async def buyer(world, request):
     return await world.add_proxy("alice", settlement=request.param, limits=IMPATIENT)
 
@@ -113,6 +113,7 @@ async def assert_every_field_counts(world, evidence):
         world.chain.node.make_request = ask
 
 
+@IN_ESCROW_TOO
 async def test_a_paid_answer_is_proven_to_someone_with_no_key(world, shout, buyer, tmp_path):
     reply = await buyer.ask(shout, "hello")
     note = await save_evidence(buyer, reply, tmp_path / "e.json")
@@ -131,6 +132,7 @@ async def test_a_paid_answer_is_proven_to_someone_with_no_key(world, shout, buye
     assert not any(bytes(key).hex() in (tmp_path / "e.json").read_text() for key in held)
 
 
+@IN_ESCROW_TOO
 @pytest.mark.parametrize(
     "ending",
     [
@@ -158,6 +160,7 @@ async def test_changing_any_one_field_fails_the_audit(world, shout, buyer, endin
     await assert_every_field_counts(world, evidence)
 
 
+@IN_ESCROW_TOO
 async def test_a_withheld_key_cannot_be_proven_but_the_money_can_be_followed(world, shout, buyer):
     withhold(shout)
     error = await failing(buyer, shout)
@@ -179,20 +182,21 @@ async def test_a_wrong_key_proves_nothing_and_is_left_out(world, shout, buyer):
     assert (found.shows, found.misconduct) == ("no key", None)
 
 
+@IN_ESCROW_TOO
 async def test_garbage_is_proven(world, shout, buyer, monkeypatch):
     commit_garbage(monkeypatch)
     found = await audited(world, buyer, await failing(buyer, shout))
     assert (found.shows, found.misconduct) == ("garbage", "garbage")
 
 
-@pytest.mark.parametrize(("secret", "check"), [(b"x" * 32, "secret"), (None, "reply")])
-async def test_an_honest_agent_cannot_be_framed(world, shout, buyer, secret, check):
+async def test_an_honest_agent_cannot_be_framed(world, shout, buyer):
     evidence = await collect(buyer, await buyer.ask(shout, "hello"))
     [honest] = evidence.exchanges
-    framed = honest.but(shows="garbage", reply=None, secret=secret or honest.secret)
-    report = await verify(evidence.but(exchanges=(framed,)), world.chain)
-    assert [(failure.exchange, failure.check) for failure in report.failures] == [(1, check)]
-    assert f'fails the check "{check}"' in str(report)
+    for secret, check in [(b"x" * 32, "secret"), (honest.secret, "reply")]:
+        framed = honest.but(shows="garbage", reply=None, secret=secret)
+        report = await verify(evidence.but(exchanges=(framed,)), world.chain)
+        assert [(failure.exchange, failure.check) for failure in report.failures] == [(1, check)]
+        assert f'fails the check "{check}"' in str(report)
 
 
 async def test_one_answer_cannot_be_passed_off_for_another_question(world, shout, buyer):
@@ -320,9 +324,10 @@ async def test_the_mirror_image_of_a_signature_is_a_change_too(world, shout):
     assert await collect(alice, reply) == evidence
 
 
+@IN_ESCROW_TOO
 async def test_a_look_alike_deployment_fails_when_the_real_one_is_pinned(world, shout, buyer):
     evidence = await collect(buyer, await buyer.ask(shout, "hello"))
-    real = await deploy_contracts(world.chain, await world.chain.new_account("deployer"))
+    real = world.deployment.but(**dict.fromkeys(["ledger", "payment", "escrow", "channels"], shout.address))
     assert (await verify(evidence, world.chain, real)).failures[0].check == "deployment"
     role = {"paper": "payment", "escrow": "escrow", "channel": "channels"}[buyer.settlement.name]
     one_differs = world.deployment.but(**{role: getattr(real, role)})
@@ -388,20 +393,19 @@ def test_every_released_contract_keeps_its_code():
         assert keccak(code).hex()[:16] == fingerprint, "A released contract changed. Add a new one beside it."
 
 
-@pytest.mark.parametrize("damage", ["empty", "cut", "repeated", "version", "deep"])
-async def test_a_damaged_bundle_is_reported_and_left_untouched(world, shout, alice, tmp_path, damage):
+async def test_a_damaged_bundle_is_reported_and_left_untouched(world, shout, alice, tmp_path):
     whole = (await collect(alice, await alice.ask(shout, "hello"))).encode()
-    data = {
-        "empty": b"",
-        "cut": whole[:-40],
-        "deep": whole[:-1] + b',"note":' + b"[" * 500_000 + b"]" * 500_000 + b"}",
-        "repeated": whole.replace(b'"kind":"answer"', b'"kind":"answer","text":"you owe me"'),
-        "version": whole.replace(b'{"version":1', b'{"version":2'),
-    }[damage]
-    (path := tmp_path / "e.json").write_bytes(data)
-    with pytest.raises(errors.DamagedFile, match=r"e\.json"):
-        await verify(path, world.chain)
-    assert path.read_bytes() == data
+    for data in (
+        b"",
+        whole[:-40],
+        whole[:-1] + b',"note":' + b"[" * 500_000 + b"]" * 500_000 + b"}",
+        whole.replace(b'"kind":"answer"', b'"kind":"answer","text":"you owe me"'),
+        whole.replace(b'{"version":1', b'{"version":2'),
+    ):
+        (path := tmp_path / "e.json").write_bytes(data)
+        with pytest.raises(errors.DamagedFile, match=r"e\.json"):
+            await verify(path, world.chain)
+        assert path.read_bytes() == data
 
 
 async def test_a_peers_text_cannot_pass_for_the_reports(world, alice):

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -36,7 +35,7 @@ def audit(tmp_path, monkeypatch, capsys):
     return run
 
 
-async def test_a_stranger_audits_a_bundle_from_another_process(tmp_path, audit):
+async def test_a_stranger_audits_a_bundle(tmp_path, audit):
     node = await AnvilNode.start()
     try:
         async with await dmas.World.create(node.url) as world:
@@ -49,8 +48,7 @@ async def test_a_stranger_audits_a_bundle_from_another_process(tmp_path, audit):
         bundle = (tmp_path / "e.json").read_text()
         assert node.url not in bundle
 
-        command = [sys.executable, "-m", "dmas", "audit", "e.json", "--deployment", "real.json", "--json"]
-        passed = await asyncio.to_thread(subprocess.run, command, capture_output=True)
+        passed = await audit("e.json", "--deployment", "real.json", "--json")
         report = json.loads(passed.stdout)
         assert (passed.returncode, report["version"], report["passed"], report["pinned"]) == (0, 1, True, True)
         [found] = report["exchanges"]

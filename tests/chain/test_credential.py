@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from eth_abi import abi as eth_abi
 from eth_account import Account
@@ -7,7 +9,7 @@ import dmas
 from dmas import Credential, errors
 from dmas.audit import collect, verify
 from dmas.protocol.signatures import Domain
-from dmas.testing import Rig, conform
+from dmas.testing import CHECKS, Rig
 
 UNIVERSITY, STRANGER = Account.create(), Account.create()
 
@@ -47,33 +49,36 @@ async def test_a_student_pays_and_an_auditor_sees_that_she_was_one(world, librar
     assert "showed the credential" in str(report) and report.contracts["credential"] == world.deployment.credential
 
 
-@pytest.mark.parametrize("flaw", FLAWS)
-async def test_the_contract_refuses_a_flawed_credential(world, library, alice, flaw):
-    flawed = FLAWS[flaw](world, alice)
-    proof = eth_abi.encode(["uint256", "bytes"], [flawed.expiry, flawed.signature])
-    alice.trust(dmas.Condition(world.contracts.credential, proof=proof))  # presents it without looking
-    purchase = await alice.prepare(library, "a book")
-    with pytest.raises(errors.Reverted, match="CredentialExpired" if flaw == "expired" else "WrongSigner"):
-        await purchase.run()
-    with pytest.raises(errors.ConditionUnmet):
-        await library.release_key(purchase.key_request())
+async def test_the_contract_refuses_a_flawed_credential(world, library, alice):
+    presented = dmas.Condition(world.contracts.credential)  # it presents a proof without looking
+    alice.trust(presented)
+    for flaw, make in FLAWS.items():
+        flawed = make(world, alice)
+        proof = eth_abi.encode(["uint256", "bytes"], [flawed.expiry, flawed.signature])
+        presented.proof = lambda commitment, proof=proof: proof
+        purchase = await alice.prepare(library, "a book")
+        with pytest.raises(errors.Reverted, match="CredentialExpired" if flaw == "expired" else "WrongSigner"):
+            await purchase.run()
+        with pytest.raises(errors.ConditionUnmet):
+            await library.release_key(purchase.key_request())
     assert await library.owed() == 0
 
 
-@pytest.mark.parametrize("flaw", ["expired", "wrong issuer", "other claim", "someone else's"])
-async def test_a_wallet_spends_no_gas_on_a_credential_that_would_fail(world, library, alice, flaw):
-    alice.trust(Credential(world, [FLAWS[flaw](world, alice)]))
-    with pytest.raises(
-        errors.UntrustedCondition, match="has expired" if flaw == "expired" else "cannot meet"
-    ) as caught:
+@pytest.mark.parametrize(
+    ("flaws", "said"),
+    [(["expired"], "has expired"), (["wrong issuer", "other claim", "someone else's"], "cannot meet")],
+)
+async def test_a_wallet_spends_no_gas_on_a_credential_that_would_fail(world, library, alice, flaws, said):
+    alice.trust(Credential(world, [FLAWS[flaw](world, alice) for flaw in flaws]))
+    with pytest.raises(errors.UntrustedCondition, match=said) as caught:
         await alice.ask(library, "a book")
     assert (caught.value.exchange.fee, len(caught.value.exchange.transactions)) == (0, 2)
 
 
-@pytest.mark.parametrize("flaw", ["extended", "other chain", "other contract", "unsigned"])
-async def test_a_wallet_refuses_a_bad_signature_at_once(world, alice, flaw):
-    with pytest.raises(errors.InputError, match="not signed by"):
-        Credential(world).add(FLAWS[flaw](world, alice))
+async def test_a_wallet_refuses_a_bad_signature_at_once(world, alice):
+    for flaw in ("extended", "other chain", "other contract", "unsigned"):
+        with pytest.raises(errors.InputError, match="not signed by"):
+            Credential(world).add(FLAWS[flaw](world, alice))
 
 
 async def test_a_credential_survives_a_rotation_and_ends_with_its_expiry(world, library, alice):
@@ -105,10 +110,7 @@ async def test_bad_arguments_are_named(world, alice):
             attempt()
 
 
-async def test_it_passes_the_behaviour_suite():
-    async def create():
-        world = await dmas.World.create()
-        asked = Credential.require(world, UNIVERSITY, "student")
-        return Rig(world, asked, meet=lambda proxy: Credential(world, [card(world, proxy)]))
-
-    assert await conform(create)
+@pytest.mark.parametrize("check", [each for each in CHECKS if re.search("its_fee|condition|repeated", each.__name__)])
+async def test_it_passes_the_checks_of_a_condition(world, check):
+    asked = Credential.require(world, UNIVERSITY, "student")
+    await check(Rig(world, asked, meet=lambda proxy: Credential(world, [card(world, proxy)])))

@@ -23,7 +23,7 @@ CUTS = {"empty": lambda found: [], "short": lambda found: found[:-1], "halved": 
 
 @pytest.fixture
 async def world(gateway):
-    world = await dmas.World.create(gateway.url)
+    world = await gateway.create_world()
     world.chain.sender.patience = 0.2
     yield world
     gateway.habit = None

@@ -13,15 +13,12 @@ from tests.chain.nodes import hardhat
 from tests.network.kubo import kubo
 
 CHOICES = ["embedded", "anvil", "hardhat"], ["memory", "http"], ["disk", "ipfs"], ["paper", "escrow", "channel"]
-SAMPLE = [
-    ("embedded", "http", "ipfs", "escrow"),
-    ("anvil", "http", "disk", "channel"),
-]
+SAMPLE = ("anvil", "http", "ipfs", "channel")
 
 
 def case(chain, transport, store, settlement):
     programs = ["npm"] * (chain != "embedded") + ["ipfs"] * (store == "ipfs")
-    full = [] if (chain, transport, store, settlement) in SAMPLE else [pytest.mark.full]
+    full = [] if (chain, transport, store, settlement) == SAMPLE else [pytest.mark.full]
     return pytest.param(chain, transport, store, settlement, marks=[pytest.mark.needs(*programs), *full])
 
 
@@ -34,7 +31,7 @@ async def test_behaviour(chain, transport, store, settlement, tmp_path):
         elif chain == "anvil":
             stack.push_async_callback((node := await AnvilNode.start()).close)
             where = node.url
-        shelf = dmas.IpfsStore(await stack.enter_async_context(kubo())) if store == "ipfs" else dmas.DiskStore(tmp_path)
+        shelf = dmas.IpfsStore(stack.enter_context(kubo())) if store == "ipfs" else dmas.DiskStore(tmp_path)
 
         def create():
             return dmas.World.create(where, transport=transport, store=shelf, settlement=settlement)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from itertools import count
+from itertools import count, cycle
 
 import pytest
 from aiohttp import web
@@ -23,7 +23,7 @@ FEE = 1_000
 
 @pytest.fixture
 async def world(gateway):
-    async with await dmas.World.create(gateway.url) as world:
+    async with await gateway.create_world() as world:
         world.chain.sender.patience = 0.3
         yield world
         gateway.habit = None
@@ -65,8 +65,8 @@ async def test_no_key_is_released_and_no_audit_passes_above_the_depth(gateway, w
 
 
 async def test_waiting_for_depth_is_not_being_late(gateway, world, shout, alice, monkeypatch):
-    await gateway.forward("anvil_mine", 30)
-    async with await dmas.World.create(gateway.url, deployment=world.deployment, confirmations=30) as deep:
+    await gateway.forward("anvil_mine", 15)
+    async with await dmas.World.create(gateway.url, deployment=world.deployment, confirmations=15) as deep:
         monkeypatch.setattr(sender, "_INCLUSION_SECONDS", 1)
         deep.chain.sender.patience = 0.05
         sending = commit(deep, alice, shout)
@@ -126,7 +126,7 @@ async def test_a_lost_acknowledgement_pays_once(gateway, shout, alice):
         await gateway.forward("eth_sendRawTransaction", raw)
         return web.Response(status=502)
 
-    gateway.on_send(6, deliver_and_fail)
+    gateway.on_send(3, deliver_and_fail)
     await assert_paid_once(alice, shout)
     assert (await gateway.forward("eth_getTransactionCount", alice.address, "latest"))["result"] == hex(3)
 
@@ -166,15 +166,15 @@ async def test_a_transaction_that_never_lands_ends_in_an_error(gateway, world, s
     await assert_paid_once(alice, shout)
 
 
-@pytest.mark.parametrize("status", [200, 400])
-async def test_history_is_read_through_a_capped_range(gateway, world, shout, status):
+async def test_history_is_read_through_a_capped_range(gateway, world, shout):
+    statuses = cycle([200, 400])
     await gateway.forward("anvil_mine", 200)
     alice = await world.add_proxy("alice", settlement="channel")
     reply = await alice.ask(shout, "hello")
 
     async def capped(method, params):
         if method == "eth_getLogs" and int(params[0]["toBlock"], 16) - int(params[0]["fromBlock"], 16) >= 10:
-            return refusal("the range may be at most 10 blocks", status)
+            return refusal("the range may be at most 10 blocks", next(statuses))
 
     gateway.habit = capped
     gateway.calls.clear()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 from typing import get_args
 
@@ -21,7 +22,7 @@ from dmas.protocol.capability import Capability
 from dmas.protocol.crypto import ENCRYPTED
 from dmas.protocol.errors import Busy
 from dmas.protocol.ids import address_of, exchange_id, keccak
-from dmas.protocol.messages import Body, Commitment, Delivery, Notice, Payload, Release, Route
+from dmas.protocol.messages import Body, Delivery, Notice, Release, Route
 from dmas.protocol.signatures import Domain
 from dmas.settlement.channel.vouchers import Voucher
 from dmas.settlement.records import PurchaseRecord, Sale
@@ -108,7 +109,7 @@ def live():
 
 def samples(live, path):
     """Each parser, with one input that it accepts."""
-    record, world, keys = live.record, live.world, live.alice.identity.keys
+    record, world = live.record, live.world
     voucher, key = Voucher.decode(record.proof), live.alice.settlement.key(record, record.secret)
     issuer, domain = Account.from_key(b"\1" * 32), Domain(world.chain.id, world.deployment.channels)
     key_file = json.dumps(Account.encrypt(issuer.key, "pw", "pbkdf2", 1)).encode()
@@ -124,25 +125,16 @@ def samples(live, path):
         return parse
 
     records = [
-        Payload.decode(record.payload),
-        Delivery(payload=record.payload, proof=record.request_proof),
-        record.response,
         Notice(commitment=record.response, location="memory:0", envelope=record.envelope),
         Release(secret=record.secret),
         Body(kind="referral", dids=(live.shout.did,)),
         live.router.capability,
-        voucher,
         record,
         live.shout.journal.get("sale", record.id, Sale),
     ]
     return {type(item).__name__: (type(item).decode, item.encode()) for item in records} | {
-        "frame": (messages.unframe, messages.frame(record.id, b"data")),
         "response": (lambda data: messages.accepted(data, "peer"), messages.accept(b"data")),
         "refusal": (read_refusal, messages.refuse(Busy("later"))[2:]),
-        "sealed": (
-            lambda data: ENCRYPTED.unseal(data, keys, "key", record.id),
-            ENCRYPTED.seal(b"data", live.alice.profile.key, "key", record.id),
-        ),
         "public key": (lambda data: ENCRYPTED.seal(b"", data, "key", record.id), live.alice.profile.key),
         "envelope": (lambda data: ENCRYPTED.decrypt(data, key, record.id), record.envelope),
         "key": (lambda data: ENCRYPTED.decrypt(record.envelope, data, record.id), key),
@@ -164,8 +156,9 @@ def read_refusal(data):
         messages.accepted(b"\1\1" + data, "peer")
 
 
-MODELS = [Payload, Delivery, Commitment, Notice, Release, Body, Capability, Voucher, PurchaseRecord, Sale]
-OTHERS = ["frame", "response", "refusal", "sealed", "public key", "envelope", "key", "signature", "DID", "credential"]
+# What a service agent parses is fed to a real one, further down.
+MODELS = [Notice, Release, Body, Capability, PurchaseRecord, Sale]
+OTHERS = ["response", "refusal", "public key", "envelope", "key", "signature", "DID", "credential"]
 FILES = ["deployment", "build", "keystore", "bundle"]
 
 
@@ -226,6 +219,11 @@ def test_a_service_agent_refuses_any_payload_that_is_properly_sealed(live):
         return sealed(live, "payload", exchange, Delivery(payload=payload, proof=live.record.request_proof).encode())
 
     assert survives(receiving(live, "request", wrap), live.record.payload)
+
+
+def test_a_service_agent_refuses_any_delivery_that_is_properly_sealed(live):
+    delivery = Delivery(payload=live.record.payload, proof=live.record.request_proof).encode()
+    assert survives(receiving(live, "request", partial(sealed, live, "payload", live.record.id)), delivery)
 
 
 def test_a_service_agent_refuses_any_proof_that_is_properly_sealed(live):

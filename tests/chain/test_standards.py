@@ -1,8 +1,8 @@
 """Other people's software reads what our agents publish."""
 
-import asyncio
 import json
 import subprocess
+from contextlib import AsyncExitStack, contextmanager
 
 import pytest
 
@@ -11,21 +11,29 @@ from dmas.chain import programs
 
 RESOLVER = {"ethr-did-resolver": "11.1.3"}
 
-# Prints the DID's resolution, with each base58 key decoded by the resolver's own dependency.
+# For each DID that it reads, prints its resolution, with each base58 key decoded by the resolver's own dependency.
 RESOLVE = """
-const [rpcUrl, registry, ...dids] = process.argv.slice(1);
+const [rpcUrl, registry] = process.argv.slice(1);
 const {Resolver} = require("did-resolver"), {getResolver} = require("ethr-did-resolver"), ethers = require("ethers");
-const resolver = new Resolver(getResolver({chainId: 31337, rpcUrl, registry}));
 const decoding = (name, value) => name == "publicKeyBase58" ? ethers.toBeHex(ethers.decodeBase58(value), 32) : value;
-Promise.all(dids.map(did => resolver.resolve(did))).then(all => console.log(JSON.stringify(all, decoding)));
+require("readline").createInterface(process.stdin).on("line", async did => {
+    const resolver = new Resolver(getResolver({chainId: 31337, rpcUrl, registry}));
+    console.log(JSON.stringify(await resolver.resolve(did), decoding));
+});
 """
 
 
-async def resolve(world, *agents):
-    command = ["node", "-e", RESOLVE, world.chain.node.url, world.deployment.registry, *(a.did for a in agents)]
+@contextmanager
+def resolver(world):
+    command = ["node", "-e", RESOLVE, world.chain.node.url, world.deployment.registry]
     folder = programs.install(RESOLVER, "The resolver")
-    done = await asyncio.to_thread(subprocess.run, command, cwd=folder, capture_output=True, check=True, timeout=120)
-    return json.loads(done.stdout)
+    with subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as node:
+
+        def resolve(agent):
+            print(agent.did, file=node.stdin, flush=True)
+            return json.loads(node.stdout.readline())
+
+        yield resolve
 
 
 def assert_describes(resolution, agent):
@@ -42,11 +50,12 @@ def assert_describes(resolution, agent):
 
 @pytest.mark.needs("npm", "node")
 async def test_the_stock_resolver_follows_an_agent_through_its_life():
-    async with await dmas.World.create("anvil") as world:
+    async with await dmas.World.create("anvil") as world, AsyncExitStack() as stack:
+        resolve = stack.enter_context(resolver(world))
         shout = await world.add_service("shout", lambda request: "", description="Schreit: 大声", fee=10**24)
         alice = await world.add_proxy("alice")
-        for resolution, agent in zip(await resolve(world, shout, alice), (shout, alice), strict=True):
-            assert_describes(resolution, agent)
+        for agent in (shout, alice):
+            assert_describes(resolve(agent), agent)
 
         first = shout.profile
         for change in (
@@ -58,10 +67,10 @@ async def test_the_stock_resolver_follows_an_agent_through_its_life():
             before = shout.profile
             await change()
             assert shout.profile != before
-            assert_describes(*await resolve(world, shout), shout)
+            assert_describes(resolve(shout), shout)
 
         await shout.revoke()
-        revoked, untouched = await resolve(world, shout, alice)
+        revoked, untouched = resolve(shout), resolve(alice)
         assert revoked["didDocumentMetadata"]["deactivated"] is True
         assert not revoked["didDocument"]["verificationMethod"] and "service" not in revoked["didDocument"]
         assert_describes(untouched, alice)

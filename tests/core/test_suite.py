@@ -1,9 +1,12 @@
 """The behaviour suite on both chains. tests/chain runs it on Hardhat, over HTTP and with each store."""
 
+from functools import partial
+
 import pytest
 
 import dmas
 from dmas.testing import CHECKS, Nonconforming, Rig, conform
+from tests.chain.conftest import create_world, deployed_node  # noqa: F401
 
 ANVIL = pytest.mark.needs("npm")
 
@@ -22,8 +25,9 @@ ANVIL = pytest.mark.needs("npm")
         pytest.param("anvil", "channel", marks=[ANVIL, pytest.mark.full]),
     ],
 )
-async def test_behaviour(chain, settlement, check):
-    async with await dmas.World.create(chain, settlement=settlement) as world:
+async def test_behaviour(create_world, chain, settlement, check):  # noqa: F811
+    create = create_world if chain == "embedded" else partial(dmas.World.create, chain)
+    async with await create(settlement=settlement) as world:
         await check(Rig(world))
 
 

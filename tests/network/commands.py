@@ -8,11 +8,21 @@ import pkgutil
 import runpy
 import shlex
 import sys
+from contextlib import chdir
 from dataclasses import dataclass
+from multiprocessing import forkserver
 from pathlib import Path
 
 import dmas.cli
 from dmas.cli.common import app
+
+
+def start_fork_server():
+    """Unless it runs already. It finds the tests only from the top of the checkout."""
+    if sys.platform != "win32":
+        with chdir(Path(__file__).parents[2]):
+            forkserver.set_forkserver_preload(["tests.network.preloaded"])
+            forkserver.ensure_running()
 
 
 class Process:
@@ -20,7 +30,7 @@ class Process:
 
     def __init__(self, words, folder, variables, log):
         context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-        context.set_forkserver_preload(["dmas.world", "dmas.serving", "dmas.catalog.choices", "typer"])
+        start_fork_server()
         self._process = context.Process(target=_run, args=(words, folder, variables, log))
         self._process.start()
         self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill

@@ -3,7 +3,9 @@ import sys
 import pytest
 
 from dmas.chain.nodes.anvil import AnvilNode
+from tests.chain.conftest import create_world, deployed_node, world  # noqa: F401
 from tests.network.commands import Shell
+from tests.network.kubo import kubo
 
 HANDLERS = '''
 import asyncio, logging, pathlib
@@ -29,6 +31,13 @@ async def anvil():
     await node.close()
 
 
+@pytest.fixture(scope="session")
+def kubo_url():
+    """One IPFS daemon for all tests: it knows an envelope by its content, so they do not meet."""
+    with kubo() as url:
+        yield url
+
+
 @pytest.fixture
 async def shell(tmp_path, monkeypatch):
     """In a folder that holds nothing but `handlers.py`."""
@@ -40,3 +49,4 @@ async def shell(tmp_path, monkeypatch):
     shell = Shell(tmp_path)
     yield shell
     await shell.close()
+    sys.modules.pop("handlers", None)

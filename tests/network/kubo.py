@@ -1,28 +1,27 @@
 """An IPFS daemon that talks to nobody."""
 
-import asyncio
 import shutil
 import subprocess
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import contextmanager
 
-from dmas.chain.nodes.anvil import Server, free_port
+from dmas.chain.nodes.anvil import Server
+from tests.chain.nodes import run_apart
 
 
-@asynccontextmanager
-async def kubo():
+@contextmanager
+def kubo():
     """Gives the URL of its RPC interface."""
     with tempfile.TemporaryDirectory() as folder:
-        ipfs, port = [shutil.which("ipfs"), "--repo-dir", folder], free_port()
+        ipfs = [shutil.which("ipfs"), "--repo-dir", folder]
         for setup in (
             ["init", "--profile", "test"],
-            ["config", "Addresses.API", f"/ip4/127.0.0.1/tcp/{port}"],
+            ["config", "--json", "Addresses.Gateway", "[]"],
             ["config", "Plugins.Plugins.telemetry.Config.Mode", "off"],
         ):
-            await asyncio.to_thread(subprocess.run, [*ipfs, *setup], check=True, capture_output=True)
+            subprocess.run([*ipfs, *setup], check=True, capture_output=True)
         daemon = Server([*ipfs, "daemon", "--offline"])
         try:
-            await daemon.listening("127.0.0.1", port)
-            yield f"http://127.0.0.1:{port}"
+            yield f"http://127.0.0.1:{run_apart(daemon.listening())}"
         finally:
-            await daemon.stop()
+            run_apart(daemon.stop())

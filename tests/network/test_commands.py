@@ -21,7 +21,6 @@ from dmas.chain.nodes.rpc import Rpc
 from dmas.protocol.errors import DamagedFile, HandlerFailed, InputError, NodeUnreachable, Unreachable
 from dmas.testing import cheats
 from tests.network.commands import call
-from tests.network.kubo import kubo
 
 pytestmark = [pytest.mark.needs("node"), pytest.mark.skipif(sys.platform == "win32", reason="needs SIGTERM")]
 
@@ -148,15 +147,13 @@ async def test_deploy_replaces_only_a_deployment_whose_chain_was_reset(deployed,
         assert world.deployment.ledger != first.ledger and world.contracts.escrow_window == 5
 
 
-@pytest.mark.parametrize("command", ["serve", "withdraw"])
-@pytest.mark.parametrize(
-    ("change", "named"), [({"chain_id": 5}, "for chain 5"), ({"escrow": "0x" + "11" * 20}, "no code for Escrow")]
-)
-async def test_a_wrong_chain_or_missing_code_is_named_before_anything_is_sent(deployed, anvil, command, change, named):
-    dmas.Deployment.load("deployment.json").but(**change).save("deployment.json")
-    before = await Rpc(anvil)("eth_blockNumber")
-    with pytest.raises(InputError, match=named):
-        await call(f"dmas {command}")
+async def test_a_wrong_chain_or_missing_code_is_named_before_anything_is_sent(deployed, anvil):
+    deployment, before = dmas.Deployment.load("deployment.json"), await Rpc(anvil)("eth_blockNumber")
+    for change, named in [({"chain_id": 5}, "for chain 5"), ({"escrow": "0x" + "11" * 20}, "no code for Escrow")]:
+        deployment.but(**change).save("deployment.json")
+        for command in ("serve", "withdraw"):
+            with pytest.raises(InputError, match=named):
+                await call(f"dmas {command}")
     assert await Rpc(anvil)("eth_blockNumber") == before and not Path("dmas-state").exists()
 
 
@@ -227,19 +224,18 @@ async def test_serve_updates_a_catalogue_and_keeps_its_dids(shell, visitor):
 
 
 @pytest.mark.needs("ipfs")
-async def test_the_default_world_over_tls_and_ipfs(shell, deployed):
+async def test_the_default_world_over_tls_and_ipfs(shell, deployed, kubo_url):
     authority = trustme.CA()
     authority.cert_pem.write_to_path("ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("server.pem")
-    async with kubo() as ipfs:
-        server = await shell.daemon(f"dmas serve --tls-cert server.pem --ipfs {ipfs}")
-        assert "Serving 32 agents at https://" in server.output
-        ask = f"{ASK} 'Convert 100 Fahrenheit to Celsius' --ipfs {ipfs}"
-        trusting = os.environ | {"SSL_CERT_FILE": "ca.pem"}  # aiohttp reads it on import, so this is a new process
-        said = await asyncio.to_thread(subprocess.check_output, [sys.executable, "-m", *shlex.split(ask)], env=trusting)
-        assert b"37.7" in said
-        assert not list(Path("dmas-state").glob("services/*/envelopes"))
-        await server.stop()
+    server = await shell.daemon(f"dmas serve --tls-cert server.pem --ipfs {kubo_url}")
+    assert "Serving 32 agents at https://" in server.output
+    ask = f"{ASK} 'Convert 100 Fahrenheit to Celsius' --ipfs {kubo_url}"
+    trusting = os.environ | {"SSL_CERT_FILE": "ca.pem"}  # aiohttp reads it on import, so this is a new process
+    said = await asyncio.to_thread(subprocess.check_output, [sys.executable, "-m", *shlex.split(ask)], env=trusting)
+    assert b"37.7" in said
+    assert not list(Path("dmas-state").glob("services/*/envelopes"))
+    await server.stop()
 
 
 async def test_withdraw_collects_from_every_settlement_after_the_server_was_killed(shell, visitor, capsys):

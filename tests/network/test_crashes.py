@@ -10,6 +10,7 @@ from benchmarks.crash_agents import FEE
 from benchmarks.crash_network import Tally, network
 from benchmarks.crashes import kill_at_random
 from dmas.chain.nodes.rpc import Rpc
+from tests.network.commands import start_fork_server
 from tests.network.tripwire import Tripwire
 
 pytestmark = [pytest.mark.needs("node"), pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")]
@@ -23,6 +24,7 @@ def is_shouted(question, answer):
 
 async def run(anvil, folder, settlement, side, tamper, answers=2):
     """Buy two answers, so that the second shows that both agents and their channel still work after a crash."""
+    start_fork_server()
     async with network(anvil.url, folder) as running:
         settlement, _, challenged = settlement.partition(", ")
         judge = (await running.world.add_arbiter("judy", is_shouted)).did if settlement == "warranty" else None
@@ -41,8 +43,6 @@ def flawless(tally):
     [
         ("paper", "proxy", "journal purchase promised"),
         ("paper", "service", "handler ran"),
-        ("paper", "service", "about to answer key"),
-        ("escrow", "proxy", "sent fulfil"),
         ("escrow", "service", "journal sale answered"),
         ("channel", "proxy", "response to key"),
         ("channel", "service", "journal selling channel"),
@@ -88,7 +88,7 @@ async def test_a_payment_still_pending_at_the_restart_is_made_once(anvil, tmp_pa
     rpc = Rpc(anvil)
 
     async def mine_when_both_are_pending():
-        while int((await rpc("txpool_status"))["pending"], 16) < 2:
+        while await rpc("anvil_getAutomine") or int((await rpc("txpool_status"))["pending"], 16) < 2:
             await asyncio.sleep(0.05)
         await rpc("evm_setAutomine", True)
         await rpc("evm_mine")

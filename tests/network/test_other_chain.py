@@ -22,6 +22,8 @@ PASSWORD = "correct horse"
 async def node(shell, monkeypatch):
     monkeypatch.setenv("DMAS_PASSWORD", PASSWORD)
     monkeypatch.setattr("eth_keyfile.keyfile.get_default_work_factor_for_kdf", lambda kdf: 2)
+    with Path("handlers.py").open("a") as handlers:  # a server imports it, and so stretches no password either
+        handlers.write("import eth_keyfile\neth_keyfile.keyfile.get_default_work_factor_for_kdf = lambda kdf: 2\n")
     node = await AnvilNode.start(chain_id=424_242)
     yield node
     await node.close()

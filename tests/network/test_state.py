@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
@@ -9,16 +10,15 @@ from contextlib import closing
 import pytest
 from eth_account import Account
 
-import dmas
 from dmas.chain.keystore import address_in, adopt, open_identity
 from dmas.protocol.errors import DamagedFile, InputError, JournalInUse
 from dmas.settlement.records import PurchaseRecord, Sale
 
 
 @pytest.fixture
-async def kept(tmp_path):
+async def kept(tmp_path, create_world):
     """A world with a state folder, after one paid exchange."""
-    async with await dmas.World.create(state=tmp_path) as world:
+    async with await create_world(state=tmp_path) as world:
         shout = await world.add_service("shout", lambda request: request.text.upper(), fee=1_000)
         await (await world.add_proxy("alice")).ask(shout, "a private question")
         yield world
@@ -90,36 +90,41 @@ def rewrite(change):
     return lambda path: path.write_bytes(change(path.read_bytes()))
 
 
-@pytest.mark.parametrize(
-    ("pattern", "damage"),
-    [
-        ("journal-*.sqlite", rewrite(lambda data: b"not a database" * 100)),
-        ("journal-*.sqlite", rewrite(lambda data: data[: len(data) // 2])),
-        ("journal-*.sqlite", rewrite(lambda data: data[:4096] + b"\xff" * (len(data) - 4096))),
-        ("journal-*.sqlite", run_sql("PRAGMA user_version = 2")),
-        ("journal-*.sqlite", run_sql("UPDATE entries SET record = '{'")),
-        ("controller-0.json", rewrite(lambda data: data[:-9])),
-        ("controller-0.json", rewrite(lambda data: b"[" * 100_000)),
-        ("controller-0.json", rewrite(lambda data: data.replace(b"pbkdf2", b"rot13"))),
-        ("controller-0.json", lambda path: path.unlink()),
-        ("controller-0.json", lambda path: path.rename(path.with_name("controller-1.json"))),
-        ("encryption-0.json", rewrite(lambda data: b"{}")),
-    ],
-)
-async def test_a_damaged_file_is_named_and_left_untouched(kept, tmp_path, pattern, damage):
+DAMAGES = [
+    ("journal-*.sqlite", rewrite(lambda data: b"not a database" * 100)),
+    ("journal-*.sqlite", rewrite(lambda data: data[: len(data) // 2])),
+    ("journal-*.sqlite", rewrite(lambda data: data[:4096] + b"\xff" * (len(data) - 4096))),
+    ("journal-*.sqlite", run_sql("PRAGMA user_version = 2")),
+    ("journal-*.sqlite", run_sql("UPDATE entries SET record = '{'")),
+    ("controller-0.json", rewrite(lambda data: data[:-9])),
+    ("controller-0.json", rewrite(lambda data: b"[" * 100_000)),
+    ("controller-0.json", rewrite(lambda data: data.replace(b"pbkdf2", b"rot13"))),
+    ("controller-0.json", lambda path: path.unlink()),
+    ("controller-0.json", lambda path: path.rename(path.with_name("controller-1.json"))),
+    ("encryption-0.json", rewrite(lambda data: b"{}")),
+]
+
+
+async def test_a_damaged_file_is_named_and_left_untouched(kept, tmp_path):
     stop(kept, "alice")
-    [path] = tmp_path.glob(f"proxies/*/{pattern}")
-    damage(path)
-    before = contents(path.parent)
-    with pytest.raises(DamagedFile, match=path.name):
-        await kept.add_proxy("alice")
-    assert contents(path.parent) == before
+    [home] = tmp_path.glob("proxies/*")
+    sound = shutil.copytree(home, tmp_path / "sound")
+    for pattern, damage in DAMAGES:
+        shutil.rmtree(home)
+        [path] = shutil.copytree(sound, home).glob(pattern)
+        damage(path)
+        before = contents(home)
+        with pytest.raises(DamagedFile, match=path.name):
+            await kept.add_proxy("alice")
+        assert contents(home) == before
 
 
-def test_keys_are_standard_keystores_that_only_the_password_opens(tmp_path):
+def test_keys_are_standard_keystores_that_only_the_password_opens(tmp_path, monkeypatch):
+    monkeypatch.setattr("eth_keyfile.keyfile.get_default_work_factor_for_kdf", lambda kdf: 16)
     identity = open_identity(tmp_path, "correct horse", development=False)
     keystore = json.loads((tmp_path / "controller-0.json").read_bytes())
     assert (keystore["version"], keystore["crypto"]["kdf"]) == (3, "scrypt")
+    assert keystore["crypto"]["kdfparams"]["n"] == 16, "the password is stretched as much as the library advises"
     assert Account.from_key(Account.decrypt(keystore, "correct horse")).address == identity.address
     assert address_in(tmp_path) == identity.address
     before = contents(tmp_path)

@@ -150,7 +150,7 @@ def agents(listed: Iterable[Agent[Any] | Profile] | Mapping[str, Agent[Any]]) ->
 
 
 def role(profile: Profile) -> str:
-    """In a word or two."""
+    """Buyer, seller, router or judge, and whether it is revoked."""
     capability = profile.capability
     kinds = {"ProxyAgent": "buyer", "Arbiter": "judge"}
     kind = kinds.get(capability.type, "router" if capability.children else "seller")
@@ -168,7 +168,7 @@ def said(exchange: Exchange) -> tuple[Outcome, str, str]:
 
 
 def records_of(run: Run) -> dict[str | None, PurchaseRecord]:
-    """By the id of the exchange. Bare events have no records, and neither has a closed world."""
+    """A run's records, by the id of the exchange. Bare events and a closed world have none."""
     if isinstance(run, World):
         journals = [] if run.closed else [proxy.journal for proxy in run.proxies]
         return {hex_of(r.id): r for journal in journals for r in journal.entries("purchase", PurchaseRecord)}

@@ -48,7 +48,7 @@ def show_briefly(shell: InteractiveShell, *raised: Any, tb_offset: int | None = 
 
 
 def _own_lines(error: BaseException) -> list[str]:
-    """Those inside the user's functions, innermost last."""
+    """The lines of the traceback that are in the user's own functions, innermost last."""
     return [
         f"in {frame.name}, line {frame.lineno}: {frame.line}"
         for frame in traceback.extract_tb(error.__traceback__)

@@ -347,6 +347,10 @@ async def test_a_partly_run_notebook_keeps_its_widget_and_its_picture_over_a_rel
                 await run_cell(page, at)
         output = page.locator(".jp-Cell").nth(last)
         await expect(output.locator(".dmas")).to_contain_text("Ended")
+        await output.locator(".noUi-handle").press("Home")
+        for turn in range(1, 6):
+            await output.locator(".noUi-handle").press("ArrowRight")
+            await expect(output.locator(".dmas")).to_contain_text(f"Replay: {turn} of")
         await output.locator(".dmas").screenshot(path=tmp_path / "explorer.png")  # the manual's picture
         await save_and_reload(page)
         await output.locator(".dmas-lane select").first.select_option(label="cheapest first")

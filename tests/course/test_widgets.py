@@ -296,6 +296,13 @@ async def test_a_fee_that_is_claimed_between_two_presses_has_bought_the_key(worl
     assert "✓ answer" in stepper.diagram.value
 
 
+async def test_a_stepper_says_when_its_world_has_been_closed(world, shout):
+    stepper = await views.stepper(world, shout, "hello")
+    await world.close()
+    await click(stepper, stepper.next)
+    assert "Its world is closed" in stepper.notice.value
+
+
 async def test_restarting_after_paying_loses_nothing_and_leaves_the_channel_usable(world, shout):
     stepper = await views.stepper(world, shout, "one", settlement="channel")
     for _ in range(5):

@@ -50,7 +50,7 @@ def absent(world: World) -> dict[str, str]:
 
 
 def draw(layout: Layout, search: Progress | None, away: Mapping[str, str]) -> Picture:
-    """A layout, as `search` has left it."""
+    """Draw a layout, marked with what `search` has done so far. With no search, it shows only the routers' lists."""
     canvas, progress = Canvas(), search or Progress()
     for node in sorted(layout.nodes, key=lambda node: node.edge in progress.followed):
         _draw_edge(canvas, node, progress)
@@ -66,7 +66,7 @@ def draw(layout: Layout, search: Progress | None, away: Mapping[str, str]) -> Pi
 
 
 def with_legend(picture: Picture) -> Picture:
-    """With what the colours and marks mean."""
+    """The picture, with a legend of its colours and marks below it."""
     canvas = Canvas()
     canvas.place(picture, 0, 0)
     entries = {f"{mark} {outcome}": colour for outcome, (colour, mark) in list(OUTCOMES.items())[:4]}

@@ -81,7 +81,7 @@ def knowledge(purchase: Purchase, service: ServiceAgent) -> Picture:
 
 
 def facts(purchase: Purchase, service: ServiceAgent) -> dict[str, list[Fact]]:
-    """By party: "buyer", "seller", "store" and "public"."""
+    """What each party knows, under the keys "buyer", "seller", "store" and "public"."""
     require(purchase, Purchase, "a purchase from `proxy.prepare`")
     require(service, ServiceAgent, "a seller")
     if service.did != purchase.service.did:

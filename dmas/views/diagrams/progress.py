@@ -29,7 +29,7 @@ class Progress:
 
     @classmethod
     def of(cls, heard: Iterable[Event], is_stack: bool = False) -> "Progress":
-        """Of several searches, the last."""
+        """The state after these events. If they hold several searches, it is that of the last."""
         progress = cls()
         for event in heard:
             if isinstance(event, events.SearchStarted):

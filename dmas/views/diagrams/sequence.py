@@ -68,7 +68,7 @@ def sequence(run: Run) -> Picture:
 
 
 def _arrows(started: ExchangeStarted, heard: Sequence[Event]) -> list[_Arrow]:
-    """Steps never go back: what is sent again, or too early, belongs to the step that is under way."""
+    """The arrows in order. A message that is sent again, or too early, is drawn in the step that is under way."""
     arrows: list[_Arrow] = []
     done, on_chain = 0, only(events.Transaction, heard)
     private = started.settlement != "none"
@@ -95,7 +95,7 @@ def _arrows(started: ExchangeStarted, heard: Sequence[Event]) -> list[_Arrow]:
             case events.Transaction(action=action, value=value, block=block, succeeded=succeeded):
                 detail = (f"{money(value)}, " if value else "") + (f"block {block}" if succeeded else "reverted")
                 step = 4 if actor == SERVICE else min(done + 1, 5)
-                step = _CHALLENGE if action == "Warranty.challenge" else step  # and a defence follows it there
+                step = _CHALLENGE if action.endswith(".challenge") else step  # a defence follows it there
                 add(_Arrow(step, actor, CHAIN, action.split(".")[-1], detail, succeeded))
             case events.StepDone(number=number) if number > done:
                 if (done := number) in notes:
@@ -104,7 +104,7 @@ def _arrows(started: ExchangeStarted, heard: Sequence[Event]) -> list[_Arrow]:
 
 
 def _envelope_was_in_notice(notice_size: int, heard: Sequence[Event]) -> bool:
-    """Known only if the seller is in this process, so that its step 4 was heard."""
+    """Whether the notice carried the envelope. That is known only if the seller is in this process."""
     answered = any(step.number == 4 for step in only(events.StepDone, heard))
     fetched = any(message.kind == "envelope request" for message in only(events.Message, heard))
     return answered and not fetched and all(stored.size < notice_size for stored in only(events.Stored, heard))

@@ -68,7 +68,7 @@ def course(market: Market, played: int) -> Picture:
 
 
 def _buyers(canvas: Canvas, y: float, served: Sequence[bool]) -> float:
-    """Gives where the next heading goes."""
+    """Draw a disc for each buyer. Returns the `y` of the next heading."""
     for number, good in enumerate(served[:MAX_BUYERS]):
         row, place = divmod(number, _BUYERS_IN_A_ROW)
         x, middle = _LEFT + 9 + place * _BUYER, y + row * _BUYER

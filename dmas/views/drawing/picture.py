@@ -124,7 +124,7 @@ class Canvas:
         self.add("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=colour, **more)
 
     def arrowhead(self, x: float, y: float, colour: str, direction: int = 1, size: float = 7) -> None:
-        """With its tip here, pointing right (1) or left (-1)."""
+        """An arrowhead with its tip here, pointing right (1) or left (-1)."""
         back = x - size * direction
         self.add("path", d=f"M{x:.1f} {y:.1f}L{back:.1f} {y - size / 2:.1f}v{size}z", fill=colour)
 

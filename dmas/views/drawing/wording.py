@@ -31,7 +31,7 @@ def wei_in(typed: str, what: str) -> int | None:
 
 
 def abridged(text: str) -> str:
-    """With every address and hash cut down to its ends."""
+    """The text, with every address and hash cut down to its ends."""
     return _LONG_HEX.sub(r"\1…\2", text)
 
 
@@ -41,7 +41,7 @@ def clipped(text: str, length: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Without the characters that XML forbids or that reorder the text around them."""
+    """The text, without the characters that XML forbids or that reorder the text around them."""
     return _HIDDEN.sub("�", text)
 
 

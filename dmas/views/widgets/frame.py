@@ -78,7 +78,7 @@ class Frame(ui.VBox):
 
 
 def button(label: str, icon: str = "", primary: bool = False) -> ui.Button:
-    """As wide as its label."""
+    """A button that is as wide as its label."""
     style = "primary" if primary else ""
     return ui.Button(description=label, icon=icon, button_style=style, layout={"width": "auto", "flex": "none"})
 
@@ -100,5 +100,5 @@ def offer(menu: ui.Widget, options: list[tuple[str, str]]) -> None:
 
 
 def row(*parts: ui.Widget, align: str = "flex-end") -> ui.HBox:
-    """Side by side, or in several rows if the window is narrow."""
+    """Widgets side by side, or in several rows if the window is narrow."""
     return ui.HBox(parts, layout={"align_items": align, "grid_gap": "6px", "flex_flow": "row wrap"})

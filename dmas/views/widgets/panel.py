@@ -128,7 +128,7 @@ class WorldPanel(Panel):
 
     def follow(self) -> None:
         """Draw whenever the world has changed, from now until it is closed."""
-        if self._drawn != (self.world.chain.watcher.height, self.watched()):
+        if self.world.closed or self._drawn != (self.world.chain.watcher.height, self.watched()):
             self.redraw()
         if not self.world.closed:
             self._once(self.follow, _QUIET_SECONDS)
@@ -141,7 +141,14 @@ class WorldPanel(Panel):
         self._drawn = (self.world.chain.watcher.height, self.watched())
         self._doomed = self._doomed if self.said == self._question else ""
         self.confirm.layout.display = self.cancel.layout.display = None if self._doomed else "none"
-        super().redraw()
+        if self.world.closed:
+            self.notice.value = card(BAD, "Its world is closed", "Run the notebook again, up to this cell.")
+        else:
+            super().redraw()
+
+    def keep_picture(self) -> None:
+        if not self.world.closed:
+            super().keep_picture()
 
     async def ask_to_revoke(self, menu: ui.Widget) -> None:
         """Ask about the agent chosen in `menu`. Nothing is sent until the answer is yes. Any other press is a no."""

@@ -25,7 +25,7 @@ from dmas.protocol.errors import DamagedFile
 # Rough seconds, for a dry run's estimate. No result depends on them.
 _START_SECONDS = 5
 _EXCHANGE_SECONDS = {"none": 0.002, "paper": 0.035, "escrow": 0.04, "channel": 0.03}
-_WATCH = "__import__('dmas.experiments.inputs').experiments.inputs.watch_kernel(get_ipython())"
+_WATCH = "--IPKernelApp.exec_lines=__import__('dmas.experiments.inputs').experiments.inputs.watch_kernel(get_ipython())"
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +90,15 @@ def execute(job: Job) -> Outcome:
 
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # it reports unused parameters
     with tempfile.TemporaryDirectory(prefix="dmas-run-", ignore_cleanup_errors=True) as scratch:
-        notebook, folder, rows, read, error = Path(scratch, "run.ipynb"), Path(scratch, "run"), [], {}, ""
+        notebook, folder = Path(scratch, "run.ipynb"), Path(scratch, "run")
+        rows, read, error = list[Row](), dict[str, str](), ""
         folder.mkdir()
         for file, content in {notebook: job.notebook.encode(), **{folder / n: c for n, c in job.files.items()}}.items():
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
         options = {"kernel_name": "python3", "progress_bar": False, "start_timeout": 180, "cwd": folder}
-        options["extra_arguments"] = ["--IPKernelApp.log_level=CRITICAL"]  # or each kernel writes over the progress bar
-        options["extra_arguments"] += [f"--IPKernelApp.exec_lines={_WATCH}"] * job.watched
+        quiet = "--IPKernelApp.log_level=CRITICAL"  # or each kernel writes over the progress bar
+        options["extra_arguments"] = [quiet, _WATCH] if job.watched else [quiet]
         try:
             papermill.execute_notebook(notebook, notebook, job.values | {"out": "rows"}, **options)
             rows = _written(job, folder / "rows")

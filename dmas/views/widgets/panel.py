@@ -158,6 +158,10 @@ class WorldPanel(Panel):
         self._question = card(BAD, f"Revoke {profile.name}?", f"{abridged(profile.did)} can never be used again.")
         self._doomed, self.said = profile.did, self._question
 
+    def _press(self, action: Action) -> None:
+        if not self.world.closed:  # a transaction would wait for ever
+            super()._press(action)
+
     async def _revoke_confirmed(self) -> None:
         if self._doomed and not (agent := self.world[self._doomed]).profile.revoked:
             await agent.revoke()

@@ -254,7 +254,7 @@ class ProxyAgent(Agent[Buyer]):
 
         async def steps() -> list[str]:
             with self.trace.acting(self.party):
-                return [step.text for step in read_plan(await resolved((planner or braces)(text)))]
+                return read_plan(await resolved((planner or braces)(text)))
 
         async def run(question: Question) -> "Solution":
             async def discover(step: str, **options: Any) -> Discovery:

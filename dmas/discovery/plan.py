@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from dmas.discovery.agreement import result_of
 from dmas.protocol.errors import InputError, TooLarge
@@ -13,6 +12,7 @@ Planner = Callable[[str], Sequence[str] | Awaitable[Sequence[str]]]
 """Given a question, returns its steps, such as `["the mean of 60 and 80", "Convert {1} F to C"]`."""
 
 _LITERAL = r"write \{ or \} for a brace that is part of the text"
+_BRACED = re.compile(r"(\\[{}]|\{[0-9]{1,9}\}|[{}])")  # a literal brace, a step's number, or a stray brace
 _POWER = re.compile(r"\s*(?:[\^²³!]|\*\*|(?:squared|cubed|raised|to the|factorial)\b)", re.IGNORECASE)
 
 
@@ -36,54 +36,38 @@ def braces(text: str) -> list[str]:
     return steps if steps and last == f"{{{len(steps)}}}" else [*steps, last]
 
 
-@dataclass(frozen=True)
-class Template:
-    """One step. It is parsed before any result is filled in, so a result is never searched for braces."""
-
-    number: int
-    text: str
-    parts: tuple[str | int, ...]  # words, and the numbers of earlier steps
-
-    @property
-    def needs(self) -> tuple[int, ...]:
-        """The steps whose results it uses."""
-        return tuple(dict.fromkeys(part for part in self.parts if isinstance(part, int)))
-
-    def filled(self, answers: Mapping[int, Answer], *, quoted: bool = False) -> str:
-        """The question to ask, with the results of those answers in it."""
-        parts = ["", *filter(None, self.parts), ""]
-        pieces = [
-            part if isinstance(part, str) else _written(answers[part], str(before), str(after), quoted)
-            for before, part, after in zip(parts, parts[1:], parts[2:], strict=False)
-        ]
-        if sum(map(len, pieces)) > MAX_BODY_BYTES:
-            raise TooLarge(f"with its results filled in, step {self.number} passes {MAX_BODY_BYTES:,} bytes")
-        return "".join(pieces)
-
-
-def read_plan(steps: object) -> list[Template]:
+def read_plan(steps: object) -> list[str]:
     """Check what a planner gave."""
     if not (isinstance(steps, list | tuple) and steps and all(isinstance(step, str) for step in steps)):
         raise InputError('a planner returns a list of questions, such as ["2 + 3", "{1} in binary"]')
     if len(steps) > MAX_STEPS:
         raise TooLarge(f"the plan has {len(steps):,} steps; the limit is {MAX_STEPS}")
-    return [_template(number, step) for number, step in enumerate(steps, 1)]
-
-
-def _template(number: int, text: str) -> Template:
-    if not text.strip():
-        raise InputError(f"step {number} of the plan is empty")
-    parts: list[str | int] = []
-    for token in re.split(r"(\\[{}]|\{[0-9]{1,9}\}|[{}])", text):
-        if token in ("{", "}"):
+    for number, step in enumerate(steps, 1):
+        if not step.strip():
+            raise InputError(f"step {number} of the plan is empty")
+        if {"{", "}"} & set(_BRACED.findall(step)):
             raise InputError(f"step {number} has a brace around no step's number; {_LITERAL}")
-        if not token.startswith("{"):
-            parts.append(token[1] if token in (r"\{", r"\}") else token)
-        elif 1 <= int(token[1:-1]) < number:
-            parts.append(int(token[1:-1]))
+        if wrong := [needed for needed in needs(step) if not 1 <= needed < number]:
+            raise InputError(f"step {number} needs {{{wrong[0]}}}, which is no earlier step; a plan may have no cycle")
+    return list(steps)
+
+
+def needs(step: str) -> tuple[int, ...]:
+    """The numbers of the steps whose results this one uses."""
+    return tuple(dict.fromkeys(int(part[1:-1]) for part in _BRACED.findall(step) if part.startswith("{")))
+
+
+def filled(step: str, answers: Mapping[int, Answer], *, quoted: bool = False) -> str:
+    """The question to ask, with the results of those answers in it. A result is never searched for braces."""
+    parts, pieces = ["", *filter(None, _BRACED.split(step)), ""], []
+    for before, part, after in zip(parts, parts[1:], parts[2:], strict=False):
+        if part.startswith("{"):
+            pieces.append(_written(answers[int(part[1:-1])], before, after, quoted))
         else:
-            raise InputError(f"step {number} needs {token}, which is no earlier step; a plan may have no cycle")
-    return Template(number, text, tuple(parts))
+            pieces.append(part[1] if part in (r"\{", r"\}") else part)
+    if sum(map(len, pieces)) > MAX_BODY_BYTES:
+        raise TooLarge(f"with its results filled in, the step passes {MAX_BODY_BYTES:,} bytes")
+    return "".join(pieces)
 
 
 def _written(answer: Answer, before: str, after: str, quoted: bool) -> str:
@@ -94,5 +78,5 @@ def _written(answer: Answer, before: str, after: str, quoted: bool) -> str:
     if unit and not re.match(rf"\s*{re.escape(unit)}(?![\w/^])", after):
         value = f"{value} {unit}"
     is_compound = value.startswith("-") or unit  # the square of -2 is not -2^2, nor is that of 5 m "5 m squared"
-    is_factor = value.startswith("-") and re.match(r"[\w)]", before[-1:])  # 3{1} with -2 is no subtraction
+    is_factor = value.startswith("-") and re.match(r"[\w)}]", before[-1:])  # 3{1} with -2 is no subtraction
     return f"({value})" if is_factor or (is_compound and _POWER.match(after)) else value

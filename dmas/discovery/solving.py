@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from dmas.clock import side_by_side
 from dmas.discovery.agreement import normalised
-from dmas.discovery.plan import Template
+from dmas.discovery.plan import filled, needs
 from dmas.discovery.search import Discovery
 from dmas.discovery.termination import Stop
 from dmas.protocol.errors import DmasError
@@ -76,28 +76,27 @@ class Solution:
         return sorted(events, key=lambda event: event.time)
 
 
-async def carry_out(text: str, plan: Sequence[Template], discover: Discover, stop: Stop, **options: Any) -> Solution:
+async def carry_out(text: str, plan: Sequence[str], discover: Discover, stop: Stop, **options: Any) -> Solution:
     """Once anybody has been asked, an expected failure ends only its own step, so that what was paid for is kept."""
     tasks: list[asyncio.Task[Step]] = []
 
-    async def run(template: Template) -> Step:
-        earlier = [await tasks[number - 1] for number in template.needs]
-        return await _step(template, earlier, discover, stop, options)
+    async def run(step: Step) -> Step:
+        return await _step(step, [await tasks[number - 1] for number in step.needs], discover, stop, options)
 
-    tasks += [asyncio.create_task(run(template)) for template in plan]
+    tasks += [asyncio.create_task(run(Step(at, step, needs(step), "failed"))) for at, step in enumerate(plan, 1)]
     solution = Solution(text, await side_by_side(tasks))
     if not solution.exchanges and (errors := [step.error for step in solution.steps if step.error]):
         raise errors[0]
     return solution
 
 
-async def _step(template: Template, earlier: list[Step], discover: Discover, stop: Stop, options: Any) -> Step:
-    step = Step(template.number, template.text, template.needs, "failed")
+async def _step(step: Step, earlier: list[Step], discover: Discover, stop: Stop, options: Any) -> Step:
+    """Ask with the results as they are. If nobody answers, ask again with those of several words in quotes."""
     answers = {each.number: each.answer for each in earlier if each.answer}
-    if missing := [number for number in template.needs if number not in answers]:
+    if missing := [number for number in step.needs if number not in answers]:
         return replace(step, outcome="skipped", reason=f"step {missing[0]} has no answer")
     try:
-        for question in _wordings(template, answers):
+        for question in dict.fromkeys(filled(step.question, answers, quoted=quoted) for quoted in (False, True)):
             step = replace(step, question=question)
             found = await discover(question, stop=stop, **options)
             step = replace(step, searches=(*step.searches, found))
@@ -108,11 +107,6 @@ async def _step(template: Template, earlier: list[Step], discover: Discover, sto
     except DmasError as error:
         return replace(step, reason=str(error), error=error)
     return replace(step, reason=why_unanswered(found))
-
-
-def _wordings(template: Template, answers: dict[int, Answer]) -> list[str]:
-    """The wordings to try: with the results as they are, and then with those of several words in quotes."""
-    return list(dict.fromkeys(template.filled(answers, quoted=quoted) for quoted in (False, True)))
 
 
 def _commonest(found: Discovery) -> Answer | None:

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 import dmas
-from dmas.discovery.plan import braces, read_plan
+from dmas.discovery.plan import braces, filled
 from dmas.experiments.virtual import simulate
 from dmas.protocol.errors import InputError, TooLarge
 
@@ -46,10 +46,10 @@ def test_braces_are_read_inside_out(text, steps):
 
 
 def test_filling_keeps_literal_braces_and_the_sign_of_a_base():
-    step = read_plan(["a", r"\{1\} {1}^2 + {1} squared + {1}"])[1]
-    assert step.filled({1: dmas.Answer("-2")}) == "{1} (-2)^2 + (-2) squared + -2"
+    step = r"\{1\} {1}^2 + {1} squared + {1}{1}"
+    assert filled(step, {1: dmas.Answer("-2")}) == "{1} (-2)^2 + (-2) squared + -2(-2)"
     with pytest.raises(TooLarge):
-        step.filled({1: dmas.Answer("x" * 2**20)})
+        filled(step, {1: dmas.Answer("x" * 2**20)})
 
 
 async def test_each_agent_sees_only_its_step_with_earlier_values_filled_in(alice, seller):

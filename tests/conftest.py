@@ -44,6 +44,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the modules that are loaded by now live until the end
+
+
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("needs"):
         missing = [program for program in mark.args if not shutil.which(program)]

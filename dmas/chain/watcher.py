@@ -217,9 +217,9 @@ class Watcher:
             index.apply(Log.decode(address, artifact, raw))
         if self._rpc.node.reliable:
             place = (height + 1,)
-        elif new:
+        elif new:  # a reply is trusted only up to its last event
             place = place_of(new[-1])
-        elif now >= self._doubt_until and not rebuild:
+        elif now >= self._doubt_until and not rebuild:  # the node has had time to catch up, and has nothing more
             place = max(place, (self._doubted + 1,))
         if now >= self._doubt_until or rebuild:
             self._doubted, self._doubt_until = height, now + _DOUBT_SECONDS

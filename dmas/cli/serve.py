@@ -126,11 +126,13 @@ def serve(
             await dmas.add_agents(world, played, selector=routing, settlements=settlement, judge=judge)
             if sell:
                 await sell(world)
-            await asyncio.gather(*(_top_up(service, stake) for service in world.services if stake))
+            selling = [agent for agent in world.services if agent.capability.settlements]
+            await asyncio.gather(*(_top_up(service, stake) for service in selling if stake))
             transport.status = "ok"
             for agent in sorted(world.services, key=lambda agent: agent.name):
-                cli.say(f"{agent.did}  {agent.name}{' (revoked)' if agent.profile.revoked else ''}")
-            cli.say(f"Serving {count(len(world.services), 'agent')} at {transport.url}. Ctrl-C stops it.")
+                mark = " (revoked)" if agent.profile.revoked else "" if agent in selling else " (off sale)"
+                cli.say(f"{agent.did}  {agent.name}{mark}")
+            cli.say(f"Serving {count(len(selling), 'agent')} at {transport.url}. Ctrl-C stops it.")
             await dmas.serve_until_signal(world, stop=stop, say=cli.note)
 
     asyncio.run(run())

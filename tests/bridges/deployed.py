@@ -12,14 +12,14 @@ from dmas.clock import Clock
 _first = []
 
 
-async def new_world(settlement="paper"):
+async def new_world(settlement="paper", **options):
     if not _first:
         async with await dmas.World.create() as first:
             _first.append(first)
     node, not_copied = EmbeddedNode(clock := Clock()), (*vars(Node()), "_clock", "_tasks", "_state")
     vars(node).update(deepcopy({name: it for name, it in vars(_first[0].chain.node).items() if name not in not_copied}))
     node._state = node._chain.get_vm().state
-    return await dmas.World.create(node, deployment=_first[0].deployment, settlement=settlement, clock=clock)
+    return await dmas.World.create(node, deployment=_first[0].deployment, settlement=settlement, clock=clock, **options)
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import copy
 from functools import partial
 from unittest.mock import AsyncMock
 
@@ -8,46 +7,27 @@ import dmas
 from dmas.agents.upkeep import Settled
 from dmas.chain import programs
 from dmas.chain.nodes.anvil import Server
-from dmas.chain.nodes.embedded import EmbeddedNode
-from dmas.clock import Clock
+from tests.bridges.deployed import new_world
 from tests.chain.nodes import Gateway, run_apart
 
 
-async def deploy(chain):
-    async with await dmas.World.create(chain) as world:
-        return world.chain.node, world.deployment
-
-
-@pytest.fixture(scope="session")
-def deployed_node():
-    """An embedded chain with the contracts on it. Deploying takes longer than most tests do."""
-    return run_apart(deploy("embedded"))
-
-
 @pytest.fixture
-async def create_world(deployed_node):
-    """Like `World.create`, on a copy of that chain."""
-    (original, deployment), node = deployed_node, EmbeddedNode(Clock())
-    node._chain = type(original._chain)(copy.deepcopy(original._chain.chaindb.db), original._chain.header)
-    node._state = node._chain.get_vm().state
-    for history in ("_headers", "_blocks", "_receipts", "mined"):
-        setattr(node, history, copy.copy(getattr(original, history)))
-    return partial(dmas.World.create, node, deployment=deployment, settlement="paper")
-
-
-@pytest.fixture
-async def world(create_world):
+async def world():
     """Nobody is paid out at its end."""
-    async with await create_world() as world:
+    async with await new_world() as world:
         yield world
         world.settle = AsyncMock(return_value=Settled({}, []))
 
 
 @pytest.fixture(scope="session")
 def shared_anvil():
+    async def deploy():
+        async with await dmas.World.create(url) as world:
+            return world.deployment
+
     server = Server([programs.anvil(), "--port", "0", "--quiet", "--accounts", "0"])
     url = f"http://127.0.0.1:{run_apart(server.listening())}"
-    yield url, run_apart(deploy(url))[1]
+    yield url, run_apart(deploy())
     run_apart(server.stop())
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import AsyncExitStack
-from itertools import product
 
 import pytest
 
@@ -12,17 +11,26 @@ from dmas.testing import CHECKS, conform
 from tests.chain.nodes import hardhat
 from tests.network.kubo import kubo
 
-CHOICES = ["embedded", "anvil", "hardhat"], ["memory", "http"], ["disk", "ipfs"], ["paper", "escrow", "channel"]
-SAMPLE = ("anvil", "http", "ipfs", "channel")
+CASES = [  # every two parts meet in one of them
+    ("anvil", "http", "ipfs", "channel"),
+    ("anvil", "memory", "disk", "paper"),
+    ("anvil", "http", "disk", "escrow"),
+    ("embedded", "memory", "disk", "channel"),
+    ("embedded", "http", "ipfs", "paper"),
+    ("embedded", "memory", "ipfs", "escrow"),
+    ("hardhat", "http", "disk", "channel"),
+    ("hardhat", "memory", "ipfs", "paper"),
+    ("hardhat", "memory", "disk", "escrow"),
+]
 
 
 def case(chain, transport, store, settlement):
     programs = ["npm"] * (chain != "embedded") + ["ipfs"] * (store == "ipfs")
-    full = [] if (chain, transport, store, settlement) == SAMPLE else [pytest.mark.full]
+    full = [] if (chain, transport, store, settlement) == CASES[0] else [pytest.mark.full]
     return pytest.param(chain, transport, store, settlement, marks=[pytest.mark.needs(*programs), *full])
 
 
-@pytest.mark.parametrize(("chain", "transport", "store", "settlement"), [case(*row) for row in product(*CHOICES)])
+@pytest.mark.parametrize(("chain", "transport", "store", "settlement"), [case(*row) for row in CASES])
 async def test_behaviour(chain, transport, store, settlement, tmp_path):
     async with AsyncExitStack() as stack:
         where = chain

@@ -6,7 +6,7 @@ import pytest
 
 import dmas
 from dmas.testing import CHECKS, Nonconforming, Rig, conform
-from tests.chain.conftest import create_world, deployed_node  # noqa: F401
+from tests.bridges.deployed import new_world
 
 ANVIL = pytest.mark.needs("npm")
 
@@ -25,8 +25,8 @@ ANVIL = pytest.mark.needs("npm")
         pytest.param("anvil", "channel", marks=[ANVIL, pytest.mark.full]),
     ],
 )
-async def test_behaviour(create_world, chain, settlement, check):  # noqa: F811
-    create = create_world if chain == "embedded" else partial(dmas.World.create, chain)
+async def test_behaviour(chain, settlement, check):
+    create = new_world if chain == "embedded" else partial(dmas.World.create, chain)
     async with await create(settlement=settlement) as world:
         await check(Rig(world))
 

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from dmas.chain.nodes.anvil import AnvilNode
-from tests.chain.conftest import create_world, deployed_node, world  # noqa: F401
+from tests.chain.conftest import world  # noqa: F401
 from tests.network.commands import Shell
 from tests.network.kubo import kubo
 

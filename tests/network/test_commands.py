@@ -211,16 +211,16 @@ async def test_serve_drains_on_sigterm_and_logs_no_text(shell, visitor):
 
 async def test_serve_updates_a_catalogue_and_keeps_its_dids(shell, visitor):
     dids = set()
-    for fee in (10, 20):
+    for fee, more in [(10, "maps,,Maps,5\n"), (20, "")]:
         Path("agents.csv").write_text(
-            f"name,router,description,fee\ndesk,,Help desk,\nhours,desk,Opening hours,{fee}\n"
+            f"name,router,description,fee\ndesk,,Help desk,\nhours,desk,Opening hours,{fee}\n{more}"
         )
         server = await shell.daemon("dmas serve --agents agents.csv")
         dids.add((await profile(visitor, "hours")).did)
         found = await (await visitor.add_proxy(f"alice {fee}")).discover("opening hours")
         assert ([answer.text for answer in found.answers], found.spent) == (["Opening hours"], fee)
         await server.stop()
-    assert len(dids) == 1
+    assert len(dids) == 1 and "maps (off sale)" in server.output and "Serving 2 agents" in server.output
 
 
 @pytest.mark.needs("ipfs")

@@ -18,6 +18,7 @@ from dmas.protocol import messages
 from dmas.protocol.errors import Busy, HandlerFailed, InputError, MalformedMessage, Unreachable
 from dmas.protocol.limits import MAX_MESSAGE_BYTES, MIB
 from dmas.transport import http, wire
+from tests.bridges.deployed import new_world
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = b"Transfer-Encoding: chunked\r\n\r\n"
@@ -295,10 +296,10 @@ def tls(name):
     return serving, trust
 
 
-async def test_an_exchange_over_tls(create_world):
+async def test_an_exchange_over_tls():
     serving, trust = tls("127.0.0.1")
     transport = dmas.HttpTransport(tls=serving, trust=trust, allow_private=True)
-    async with await create_world(transport=transport) as world:
+    async with await new_world(transport=transport) as world:
         shout = await world.add_service("shout", lambda request: request.text.upper(), fee=1)
         assert shout.capability.endpoint.startswith("https://127.0.0.1:")
         assert (await (await world.add_proxy("alice")).ask(shout, "hello")).text == "HELLO"
@@ -327,8 +328,8 @@ async def test_a_port_that_is_taken(untouched_port):
             await transport.listen("nobody", None)
 
 
-async def test_garbage_gets_a_refusal_and_is_not_recorded(create_world):
-    async with await create_world(transport="http") as world:
+async def test_garbage_gets_a_refusal_and_is_not_recorded():
+    async with await new_world(transport="http") as world:
         shout = await world.add_service("shout", str)
         for route in ("request", "envelope", "key", "plain"):
             for garbage in (b"", b"\xff" * 100, messages.frame(bytes(32), b"{" * 100_000)):
@@ -337,9 +338,9 @@ async def test_garbage_gets_a_refusal_and_is_not_recorded(create_world):
         assert shout.journal.commits == 0
 
 
-async def test_a_silent_service_agent_costs_one_timeout_and_no_fee(create_world):
+async def test_a_silent_service_agent_costs_one_timeout_and_no_fee():
     limits = dmas.Limits(response_timeout=0.3)
-    async with await create_world(transport="http", limits=limits) as world, server(b"") as (url, _):
+    async with await new_world(transport="http", limits=limits) as world, server(b"") as (url, _):
         mute = await world.add_service("mute", str, fee=1)
         await mute.update(endpoint=url)
         with pytest.raises(Unreachable, match="did not respond") as failure:
@@ -348,10 +349,10 @@ async def test_a_silent_service_agent_costs_one_timeout_and_no_fee(create_world)
 
 
 @pytest.mark.parametrize("settlement", ["paper", "escrow", "channel"])
-async def test_a_flood_of_unpaid_requests_meets_its_cap_while_another_proxy_is_served(create_world, settlement):
+async def test_a_flood_of_unpaid_requests_meets_its_cap_while_another_proxy_is_served(settlement):
     handled = []
     limits = dmas.Limits(unpaid_per_proxy=3)
-    async with await create_world(transport="http", settlement=settlement, limits=limits) as world:
+    async with await new_world(transport="http", settlement=settlement, limits=limits) as world:
         shout = await world.add_service("shout", lambda r: handled.append(r.text) or r.text.upper(), fee=1_000)
         mallory, alice = await world.add_proxy("mallory"), await world.add_proxy("alice")
 
@@ -367,12 +368,12 @@ async def test_a_flood_of_unpaid_requests_meets_its_cap_while_another_proxy_is_s
         assert handled == ["flood"] * 3 + ["hello"]
 
 
-async def test_a_handlers_error_arrives_without_its_message_or_traceback(create_world, caplog):
+async def test_a_handlers_error_arrives_without_its_message_or_traceback(caplog):
     def careless(request):
         raise KeyError("the API key is hunter2")
 
     caplog.set_level(logging.WARNING)
-    async with await create_world(transport="http") as world:
+    async with await new_world(transport="http") as world:
         service = await world.add_service("careless", careless, fee=1_000)
         with pytest.raises(HandlerFailed) as failure:
             await (await world.add_proxy("alice")).ask(service, "hello")

@@ -13,12 +13,13 @@ from eth_account import Account
 from dmas.chain.keystore import address_in, adopt, open_identity
 from dmas.protocol.errors import DamagedFile, InputError, JournalInUse
 from dmas.settlement.records import PurchaseRecord, Sale
+from tests.bridges.deployed import new_world
 
 
 @pytest.fixture
-async def kept(tmp_path, create_world):
+async def kept(tmp_path):
     """A world with a state folder, after one paid exchange."""
-    async with await create_world(state=tmp_path) as world:
+    async with await new_world(state=tmp_path) as world:
         shout = await world.add_service("shout", lambda request: request.text.upper(), fee=1_000)
         await (await world.add_proxy("alice")).ask(shout, "a private question")
         yield world

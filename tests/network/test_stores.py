@@ -10,6 +10,7 @@ from aiohttp.test_utils import RawTestServer
 import dmas
 from dmas.protocol.errors import InputError, Unreachable
 from dmas.protocol.limits import MAX_BODY_BYTES, MAX_MESSAGE_BYTES
+from tests.bridges.deployed import new_world
 
 NOWHERE = "ipfs:bafkrei" + "a" * 52
 
@@ -71,8 +72,8 @@ async def test_an_error_in_the_middle_of_a_stream_is_not_content(ipfs):
 
 
 @pytest.mark.needs("ipfs")
-async def test_an_envelope_travels_by_ipfs_and_is_unpinned_when_its_time_is_up(ipfs, create_world):
-    async with await create_world(transport="http", store=ipfs) as world:
+async def test_an_envelope_travels_by_ipfs_and_is_unpinned_when_its_time_is_up(ipfs):
+    async with await new_world(transport="http", store=ipfs) as world:
         shout = await world.add_service("shout", lambda request: request.text.upper(), fee=1_000)
         reply = await (await world.add_proxy("alice")).ask(shout, "hello")
         [location] = [event.location for event in world.events if isinstance(event, dmas.events.Stored)]

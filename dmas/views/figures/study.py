@@ -48,6 +48,7 @@ def chart(
             axes.set_xticks(values, map(shown, values))
             axes.margins(x=0.1)
         axes.grid(axis="y")
+        axes.ticklabel_format(axis="y", style="plain", useOffset=False)  # in full, with no "1e6" in a corner
 
     counts = runs.groupby([key for key in runs if key not in (y, "seed")])[y].count()
     many = " to ".join(map(str, dict.fromkeys([counts.min(), counts.max()])))

@@ -112,7 +112,8 @@ class Explorer(WorldPanel):
         await asyncio.gather(*(lane.stop() for lane in self.lanes))
 
     def watched(self) -> object:
-        return graph.absent(self.world), [(e.fee, e.held) for lane in self.lanes for e in lane.exchanges]
+        fees = [(exchange.fee, exchange.held) for lane in self.lanes for exchange in lane.exchanges]
+        return graph.absent(self.world), fees, [lane.paused for lane in self.lanes]
 
     def draw(self) -> None:
         live, running = any(lane.live for lane in self.lanes), any(lane.running for lane in self.lanes)

@@ -26,6 +26,7 @@ class Lane:
         self.error: Exception | None = None
         self._rule = self.signal | stop
         self._search: Any = None
+        self._held = 0  # how many calls of τ are waiting
         self._allowed, self._pause, self._last_ended = 0.0, 0.0, 0.0
         self._task = asyncio.create_task(self._run(discover))
 
@@ -42,7 +43,7 @@ class Lane:
     @property
     def paused(self) -> bool:
         """Whether no exchange will be made until the next press."""
-        return self.live and len(self.exchanges) >= self._allowed
+        return self.live and self._held > 0 and len(self.exchanges) >= self._allowed
 
     @property
     def running(self) -> bool:
@@ -76,11 +77,14 @@ class Lane:
 
     async def _hold(self, search: Any) -> bool:
         """The first part of τ. It is never true, but it answers only when the search may go on or must end."""
-        self._search = search
-        while search.started >= self._allowed or time.monotonic() < self._last_ended + self._pause:
-            if await self._rule(search):
-                break
-            await asyncio.sleep(_POLL_SECONDS)
+        self._search, self._held = search, self._held + 1
+        try:
+            while search.started >= self._allowed or time.monotonic() < self._last_ended + self._pause:
+                if await self._rule(search):
+                    break
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            self._held -= 1
         return False
 
     def _hear(self, event: Event) -> None:

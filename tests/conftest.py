@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import HealthCheck, settings
 
-import dmas
+from tests.deployed import new_world
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -83,7 +83,7 @@ def _shared_default_state(tmp_path_factory):
 
 @pytest.fixture
 async def world():
-    async with await dmas.World.create() as world:
+    async with await new_world() as world:
         yield world
 
 

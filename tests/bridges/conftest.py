@@ -6,7 +6,6 @@ from itertools import count
 import pytest
 
 from dmas.bridges.gateway import Gateway
-from tests.bridges.deployed import world  # noqa: F401
 from tests.network.conftest import anvil, shell  # noqa: F401
 
 FEE = 1_000
@@ -27,7 +26,7 @@ class Clerk:
 
 
 @pytest.fixture
-async def clerk(world):  # noqa: F811
+async def clerk(world):
     return await world.add_service("clerk", Clerk(), description="Numbers each ticket", fee=FEE)
 
 

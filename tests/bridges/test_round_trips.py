@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import dmas
 from dmas.bridges.gateway import Gateway
 from dmas.protocol.limits import MAX_DATA_DEPTH
-from tests.bridges.deployed import new_world
+from tests.deployed import new_world
 from tests.models.conftest import endpoint, model  # noqa: F401
 
 pytest.importorskip("mcp")

@@ -5,7 +5,6 @@ import pytest
 from dmas.bundled.data.specialists.reading import dates
 
 from dmas.catalog.rows import read_agents
-from tests.bridges.deployed import world  # noqa: F401
 
 
 @pytest.fixture(scope="session")

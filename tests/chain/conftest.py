@@ -7,8 +7,8 @@ import dmas
 from dmas.agents.upkeep import Settled
 from dmas.chain import programs
 from dmas.chain.nodes.anvil import Server
-from tests.bridges.deployed import new_world
 from tests.chain.nodes import Gateway, run_apart
+from tests.deployed import new_world
 
 
 @pytest.fixture

@@ -11,13 +11,14 @@ from dmas.chain.nodes.anvil import free_port
 from dmas.protocol import errors
 from dmas.protocol.limits import MIB
 from tests.core.helpers import Meddling, flip, payments, requested, responded
+from tests.deployed import new_world
 
 
 @pytest.fixture
 async def world():
     """Afterwards, no fee has been paid but those in `world.owed`, and a new exchange still works."""
     limits = dmas.Limits(handler_timeout=5, patience=0.3)
-    async with await dmas.World.create(transport=Meddling(), limits=limits) as world:
+    async with await new_world(transport=Meddling(), limits=limits) as world:
         world.owed = []
         yield world
         assert payments(world) == world.owed

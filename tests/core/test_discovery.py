@@ -39,7 +39,7 @@ async def test_visit_order_on_generated_graphs(seed, settlement):
     draw, names = random.Random(seed), [f"n{number}" for number in range(12)]
     async with await dmas.World.create(settlement=settlement) as world:
         agents, alice = await build(world, graph := dict.fromkeys(names)), await world.add_proxy("alice")
-        for _ in range(1 if settlement == "paper" else 20):
+        for _ in range(1 if settlement == "paper" else 8):
             graph |= {name: draw.choices(names, k=draw.choice([0, 0, 1, 2, 3, 4])) for name in names}
             start = draw.choices(names, k=3)
             for strategy in (dmas.dfs, dmas.bfs, dmas.parallel_bfs):

@@ -6,7 +6,7 @@ import pytest
 
 import dmas
 from dmas.testing import CHECKS, Nonconforming, Rig, conform
-from tests.bridges.deployed import new_world
+from tests.deployed import new_world
 
 ANVIL = pytest.mark.needs("npm")
 

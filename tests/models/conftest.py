@@ -8,7 +8,6 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 import dmas
-from tests.bridges.deployed import world  # noqa: F401
 from tests.network.commands import call
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import dmas
 from dmas.catalog.generated import generate_rows
 from dmas.protocol.errors import InputError
-from tests.bridges.deployed import new_world
+from tests.deployed import new_world
 
 
 @settings(max_examples=40)

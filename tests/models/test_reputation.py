@@ -2,7 +2,7 @@ import pytest
 
 import dmas
 from dmas.protocol.errors import InputError, Reverted
-from tests.bridges.deployed import new_world
+from tests.deployed import new_world
 
 REQUEST = "translate this into French"
 FEE = 10**15

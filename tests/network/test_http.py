@@ -18,7 +18,7 @@ from dmas.protocol import messages
 from dmas.protocol.errors import Busy, HandlerFailed, InputError, MalformedMessage, Unreachable
 from dmas.protocol.limits import MAX_MESSAGE_BYTES, MIB
 from dmas.transport import http, wire
-from tests.bridges.deployed import new_world
+from tests.deployed import new_world
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = b"Transfer-Encoding: chunked\r\n\r\n"

@@ -13,7 +13,7 @@ from eth_account import Account
 from dmas.chain.keystore import address_in, adopt, open_identity
 from dmas.protocol.errors import DamagedFile, InputError, JournalInUse
 from dmas.settlement.records import PurchaseRecord, Sale
-from tests.bridges.deployed import new_world
+from tests.deployed import new_world
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from aiohttp.test_utils import RawTestServer
 import dmas
 from dmas.protocol.errors import InputError, Unreachable
 from dmas.protocol.limits import MAX_BODY_BYTES, MAX_MESSAGE_BYTES
-from tests.bridges.deployed import new_world
+from tests.deployed import new_world
 
 NOWHERE = "ipfs:bafkrei" + "a" * 52
 

@@ -8,6 +8,7 @@ import dmas
 from dmas import errors
 from dmas.protocol.crypto import ENCRYPTED, derive_key
 from dmas.protocol.ids import keccak
+from tests.deployed import new_world
 
 
 async def test_discovery_follows_referrals_and_keeps_to_its_budget(world, kit, mode):
@@ -27,7 +28,7 @@ async def test_discovery_follows_referrals_and_keeps_to_its_budget(world, kit, m
 
 
 async def test_closing_leaves_nothing_in_any_contract(kit, mode):
-    async with await dmas.World.create(settlement=mode) as world:
+    async with await new_world(mode) as world:
         shout, alice = await world.add_service("shout", kit.handler, fee=1_000), await world.add_proxy("alice")
         before, registered = await shout.balance(), len(kit.sent(world))
         await asyncio.gather(*(alice.ask(shout, "hi") for _ in range(3)))

@@ -10,6 +10,7 @@ from dmas import errors, events
 from dmas.protocol import messages
 from dmas.settlement.interface import Condition
 from dmas.testing import cheats
+from tests.deployed import new_world
 from tests.settlements.faults import FlakyJournal, Hooked, by_hand, undo_from_here
 
 HASTY = dmas.Limits(patience=0.05)
@@ -18,7 +19,7 @@ LOCKED = pytest.mark.parametrize("mode", ["escrow", "channel"])
 
 @pytest.fixture
 async def world():
-    async with await dmas.World.create(limits=HASTY, transport=Hooked()) as world:
+    async with await new_world(limits=HASTY, transport=Hooked()) as world:
         yield await by_hand(world)
 
 

@@ -2,8 +2,6 @@
 
 from copy import deepcopy
 
-import pytest
-
 import dmas
 from dmas.chain.nodes.embedded import EmbeddedNode
 from dmas.chain.nodes.rpc import Node
@@ -20,9 +18,3 @@ async def new_world(settlement="paper", **options):
     vars(node).update(deepcopy({name: it for name, it in vars(_first[0].chain.node).items() if name not in not_copied}))
     node._state = node._chain.get_vm().state
     return await dmas.World.create(node, deployment=_first[0].deployment, settlement=settlement, clock=clock, **options)
-
-
-@pytest.fixture
-async def world():
-    async with await new_world() as world:
-        yield world

@@ -1,1 +1,0 @@
-from tests.bridges.deployed import world  # noqa: F401

@@ -39,6 +39,7 @@ class Chain:
         self.seed: int | None = None  # of every key that is made here, if the world has one
         self._keys_made: Counter[str] = Counter()
         self.tasks = Tasks()  # the transactions that wait for their receipts
+        self.closed = False
 
     @classmethod
     async def connect(
@@ -76,6 +77,7 @@ class Chain:
 
     async def close(self) -> None:
         """Let go of the node, and stop it if it was started here."""
+        self.closed = True
         await self.tasks.finish()
         await self.watcher.close()
         await self.node.close()
@@ -237,6 +239,8 @@ class Contract:
     ) -> tuple[Json, Transaction]:
         """Send `data` and record its confirmed receipt. A contract that has no address yet is deployed."""
         chain, action, started = self.chain, f"{self.artifact.name}.{function}", self.chain.clock.now()
+        if chain.closed:
+            raise InputError(f"{action} was not sent, because its world is closed; create a new one")
         actor = chain.parties.get(account.address) or Party(make_did(chain.id, account.address), account.address[:10])
         call = {"from": account.address, "data": hex_of(data), "value": hex(value)}
         try:

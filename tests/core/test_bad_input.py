@@ -306,7 +306,9 @@ async def test_a_world_that_cannot_be(options):
 async def test_a_closed_world():
     async with await dmas.World.create() as world:
         shout, alice = await world.add_service("shout", lambda request: "hi"), await world.add_proxy("alice")
+        purchase = await alice.prepare(shout, "hello")
     await world.close()
-    for late in (alice.ask(shout, "hello"), world.add_proxy("bob")):
+    sending = purchase.commit_request(), shout.update(fee=1), alice.revoke()  # these would wait for a block for ever
+    for late in (alice.ask(shout, "hello"), world.add_proxy("bob"), *sending):
         with pytest.raises(errors.InputError, match="closed"):
-            await late
+            await asyncio.wait_for(late, 10)

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import networkx as nx
 import pytest
+from distributed import LocalCluster
 
 import dmas
 from dmas.errors import InputError
@@ -14,6 +15,7 @@ from dmas.trust import Beta
 from tests.trust.test_market import FEE, GWEI, SMALL, TINY, small
 
 COST, SELLERS_GAS = FEE // 2, 42_100 * GWEI
+on_several_seeds = pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.full) for n in (1, 2, 3))])
 
 
 async def settled(model, **setting):
@@ -24,17 +26,20 @@ async def settled(model, **setting):
     return late["effort"].mean(), late["fee"].mean()
 
 
-async def test_akerlof_where_buyers_cannot_tell_quality_effort_dies_out():
-    assert (await settled("random"))[0] < 0.25
+@on_several_seeds
+async def test_akerlof_where_buyers_cannot_tell_quality_effort_dies_out(seed):
+    assert (await settled("random", seed=seed))[0] < 0.25
 
 
-async def test_bertrand_where_they_can_the_price_falls_towards_cost_plus_gas():
-    effort, fee = await settled("oracle", fee=2 * FEE)
+@on_several_seeds
+async def test_bertrand_where_they_can_the_price_falls_towards_cost_plus_gas(seed):
+    effort, fee = await settled("oracle", seed=seed, fee=2 * FEE)
     assert effort > 0.9
     assert fee == pytest.approx(COST + SELLERS_GAS, rel=0.3)
 
 
-async def test_klein_and_leffler_under_reputation_effort_lasts_only_at_a_premium():
+@on_several_seeds
+async def test_klein_and_leffler_under_reputation_effort_lasts_only_at_a_premium(seed):
     class KeepsItsFee(Learner):
         def __call__(self, stall):
             fee = stall.fee
@@ -42,7 +47,8 @@ async def test_klein_and_leffler_under_reputation_effort_lasts_only_at_a_premium
             stall.fee = fee
 
     model = Beta(half_life=2 * 86_400)
-    at_cost, premium = [await settled(model, seller=KeepsItsFee, fee=fee) for fee in (COST + SELLERS_GAS, 3 * COST)]
+    fees = COST + SELLERS_GAS, 3 * COST
+    at_cost, premium = [await settled(model, seed=seed, seller=KeepsItsFee, fee=fee) for fee in fees]
     assert at_cost[0] < 0.4 < 0.75 < premium[0]
 
 
@@ -111,6 +117,21 @@ async def test_an_adaptive_attack_keeps_to_its_budget_and_prints_as_it_is_writte
     assert repr(attack) == "Adaptive(stay=0, praise=(0, 0, 1), confess=(0, 0, 1), fresh_praise=1)"
 
 
+async def test_an_adaptive_attack_changes_its_ratings_by_phase():
+    attack = Adaptive(late=0.5, middle=0.5, confess=(1, 0, 0), vouch=(0, 1, 0), praise=(0, 0, 1))
+    said = (await small(attack=attack)).purchases.query("fake")[["round", "bad_seller", "stars"]].drop_duplicates()
+    assert (
+        list(zip(said["bad_seller"], said["stars"], strict=True))
+        == [(True, 1)] * 3 + [(False, 5)] * 3 + [(True, 5)] * 6
+    )
+
+
+async def test_under_second_visit_a_seller_serves_each_buyer_well_once():
+    bought = (await small(attack="second visit", buyers=60)).purchases.query("bad_seller and not fake")
+    returned = bought.duplicated(["buyer", "seller"])
+    assert bought["effort"][returned].max() == 0 < bought["effort"][~returned].mean()
+
+
 def test_the_optimiser_climbs_when_it_is_only_told_the_harms():
     harms = []
     for _ in range(8):
@@ -119,16 +140,21 @@ def test_the_optimiser_climbs_when_it_is_only_told_the_harms():
 
 
 @pytest.mark.full
-async def test_a_best_response_beats_the_named_attacks_on_unseen_seeds_and_resumes(tmp_path):
-    options = {"runs": 55, "out": tmp_path, "workers": 1, "progress": False, **SMALL}
-    worst = await dmas.best_response("beta", **options)
-    assert len(worst.tried) <= 55 and not set(worst.rows["seed"]) & set(worst.tried["seed"])
+async def test_a_best_response_runs_on_dask_is_judged_on_unseen_seeds_and_resumes(tmp_path):
+    options = {"runs": 26, "out": tmp_path, "progress": False, **SMALL}
+    local = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
+        worst = await dmas.best_response("beta", scheduler=cluster.scheduler_address, **options)
+    assert len(worst.tried) <= 26 and not set(worst.rows["seed"]) & set(worst.tried["seed"])
     assert worst["bad_share"] == pytest.approx(worst.rows["bad_share"].mean()) and worst["bad_share"] > 0.5
     again = await dmas.market("beta", worst.attack, int(worst.rows["seed"][0]), **SMALL)
     assert again["bad_share"] == worst.rows["bad_share"][0]
-    written = {file: file.stat().st_mtime_ns for file in tmp_path.rglob("run-*.json")}
-    assert (await dmas.best_response("beta", **options))["bad_share"] == worst["bad_share"]
-    assert written == {file: file.stat().st_mtime_ns for file in tmp_path.rglob("run-*.json")}
+
+    written = {file: file.stat().st_mtime_ns for file in tmp_path.glob("*/runs/*.json")}
+    (lost := next(tmp_path.glob("generation-1/runs/*.json"))).unlink()
+    resumed = await dmas.best_response("beta", workers=1, **options)
+    assert resumed.tried.equals(worst.tried) and resumed["bad_share"] == worst["bad_share"]
+    assert [file for file, time in written.items() if file.stat().st_mtime_ns != time] == [lost]
 
 
 @pytest.mark.parametrize(("given", "cause"), [({"runs": 3}, "at least 21"), ({"attack": "exit"}, "chooses the attack")])

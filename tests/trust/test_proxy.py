@@ -99,21 +99,20 @@ async def test_of_equals_the_cheaper_is_first_and_a_value_weighs_score_against_f
     assert [order[0] for order in seen[1:]] == [("best", 0.9, 500), ("cheap", 0.8, 100)]
 
 
-@pytest.mark.parametrize("strategy", [dmas.dfs, dmas.bfs, dmas.parallel_bfs])
-async def test_every_referral_is_ordered_and_cut(world, strategy):
+async def test_every_referral_is_ordered_and_cut(world):
     scores = {"awful": 0.1, "poor": 0.4, "new": 0.5, "good": 0.9}
     agents = [await seller(world, name) for name in scores]
     model = Listener()
     model.scores = {agent.did: scores[agent.name] for agent in agents}
     inner = await seller(world, "inner", dmas.Referral([agent.did.lower() for agent in agents]))
-    options = {"start": [await referrer(world, "outer", [inner])], "strategy": strategy, "stop": None}
+    options = {"start": [await referrer(world, "outer", [inner])], "stop": None}
     bob = await world.add_proxy("bob", settlement="channel", trust=model)
-    assert await asked(bob, **options) == ["outer", "inner", "good", "new", "poor"]
-    if strategy is dmas.dfs:
-        assert await asked(bob, start=agents, stop=None) == ["good", "new", "poor", "awful"]  # named, so not cut
-        assert "awful" not in await asked(bob, selector=dmas.Bm25(top=9), stop=None)
-        bob = await world.add_proxy("bob", settlement="channel", trust=TrustPolicy(model, cutoff=0), replace=True)
-        assert (await asked(bob, **options))[-1] == "awful"
+    for strategy in (dmas.dfs, dmas.bfs, dmas.parallel_bfs):
+        assert await asked(bob, strategy=strategy, **options) == ["outer", "inner", "good", "new", "poor"]
+    assert await asked(bob, start=agents, stop=None) == ["good", "new", "poor", "awful"]  # named, so not cut
+    assert "awful" not in await asked(bob, selector=dmas.Bm25(top=9), stop=None)
+    bob = await world.add_proxy("bob", settlement="channel", trust=TrustPolicy(model, cutoff=0), replace=True)
+    assert (await asked(bob, **options))[-1] == "awful"
 
 
 async def test_routers_answer_for_whom_they_refer_to_and_are_forgiven_once(world):
@@ -177,12 +176,12 @@ async def test_after_every_cheat_the_buyer_goes_elsewhere_and_can_rate(settlemen
         assert public - {"GARBAGE", "COLLECT_SILENTLY"} <= paid <= public
 
 
-@pytest.mark.parametrize("model", ["own", "beta", "eigentrust", "travos"])
-async def test_under_any_model_a_cheat_goes_behind_a_stranger(world, model):
-    bob = await world.add_proxy("bob", trust=model)
+async def test_under_any_model_a_cheat_goes_behind_a_stranger(world):
     await seller(world, "mallory", description=REQUEST, settlements=cheats.OVERCHARGE)
     await seller(world, "honest")
-    assert [await asked(bob), await asked(bob)] == [["mallory", "honest"], ["honest"]]
+    for model in ("own", "beta", "eigentrust", "travos"):
+        bob = await world.add_proxy(model, trust=model)
+        assert [await asked(bob), await asked(bob)] == [["mallory", "honest"], ["honest"]], model
 
 
 @virtual

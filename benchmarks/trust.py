@@ -26,6 +26,8 @@ from dmas.views.figures.chart import Chart
 from dmas.views.figures.study import chart
 from dmas.views.figures.trust import break_even, league
 
+from .aimed import AIMED
+
 ROWS = DATA / "trust" / "markets.csv"
 SEEDS = range(1_000, 1_005)  # `Personal`'s defaults were chosen on others
 
@@ -33,7 +35,7 @@ _FEE = 10**15  # the market's default
 _STAKE = 2 * _FEE
 _MONEY = ("loss", "profit", "slashed", "surplus", "seller_profit", "welfare")
 _ABLATIONS = {f"without {part}": Personal(without=part) for part in PARTS}
-_HARDEST = ["smear and run", "seed and compound", "vanish"]
+_HARDEST = ["smear and run", "seed and compound", "vanish", "second visit", "informers"]
 _NETWORKS = {"ring": nx.cycle_graph(12), "star": nx.star_graph(11), "chords": nx.circulant_graph(12, [1, 4])}
 _ROUTED = {"buyers": 30, "topics": 6, "rounds": 30, "fakes": 0}
 _ECONOMY = {"buyers": 20, "topics": 2, "sellers": 4, "bad": 0, "fakes": 0, "rounds": 160, "seller": "learner"}
@@ -50,9 +52,10 @@ GRIDS: dict[str, list[dict[str, Any]]] = {
         {"model": ["personal", "eigentrust"], "attack": list(ON_RATINGS), "friends": [3, 0]},
         {"model": ["random", "own", "beta", "travos", "oracle"], "attack": list(ON_RATINGS)},  # they ignore friends
     ],
+    "aimed": [{"model": "personal", "attack": AIMED, "friends": [3, 0]}],
     "ablation": [
-        {"model": _ABLATIONS, "attack": "seed and compound", "friends": 0},
-        {"model": {"without newcomers": _ABLATIONS["without newcomers"]}, "attack": ["praise", "vanish"], "friends": 0},
+        {"model": _ABLATIONS, "attack": "second visit", "friends": 0},
+        {"model": {"without newcomers": _ABLATIONS["without newcomers"]}, "attack": "praise", "friends": 0},
     ],
     "ten cheats": [
         {"model": "personal", "attack": _HARDEST, "friends": [3, 0], "sellers": 13, "bad": 10},
@@ -69,7 +72,7 @@ GRIDS: dict[str, list[dict[str, Any]]] = {
 }
 SEARCHES = [  # a model, its friends, the runs of one search, and its seed
     *(("personal", friends, 500, seed) for seed in range(3) for friends in (0, 3)),
-    *((model, 0, 95, 0) for model in ("own", "beta", "travos", "eigentrust")),
+    *((model, 0, 37, 0) for model in ("own", "beta", "travos", "eigentrust")),
 ]
 
 
@@ -95,8 +98,8 @@ def read(path: Path) -> pd.DataFrame:
 
 
 def worst_cases(rows: pd.DataFrame) -> pd.DataFrame:
-    """For each model, the rows of the named attack and of the best response whose mean harm is the greatest."""
-    both = rows.query("part in ('league', 'best response')")
+    """For each model, the rows of the most harmful named attack, best response and aimed attack."""
+    both = rows.query("part in ('league', 'best response', 'aimed')")
     means = both.groupby(["part", "model", "friends", "attack"])["bad_share"].transform("mean")
     worst = both[means == means.groupby([both["part"], both["model"], both["friends"]]).transform("max")]
     return worst.drop_duplicates(["part", "model", "friends", "seed"])
@@ -118,6 +121,7 @@ def _charts(rows: pd.DataFrame) -> Iterator[tuple[str, Chart]]:
 
     worst = named.loc[worst_cases(rows).index].query("model not in ('random', 'oracle')").sort_values("bad_share")
     labels = {"bad": "Bad purchases", "part": "Attack", "league": "the worst named one"}
+    labels |= {"aimed": "the worst aimed one"}
     runs = worst.assign(bad=100 * worst["bad_share"], model=worst["model"].str.replace(", ", ",\n"))[
         ["model", "part", "seed", "bad"]
     ]
@@ -153,6 +157,7 @@ def tables(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     found = {
         "The worst cases": worst_cases(rows).groupby(["model", "friends", "part", "attack"]).agg({"bad_share": shares}),
         "Each search": means("best response", ["model", "friends", "runs", "restart"]),
+        "Aimed attacks": means("aimed", ["attack", "friends"]).unstack(),
         "Personal": means("league", ["model", "friends", "attack"], waits).loc["personal"],
         "The ablation, with no friends": means("ablation", ["model", "attack"], waits).unstack(),
         "Ten cheats in a topic": means("ten cheats", ["model", "friends", "attack"]),

@@ -26,6 +26,7 @@ _KEPT = {True: 0.15, False: 0.08}  # the part of its weight that it keeps after 
 
 _BAD_NEWS = 200.0  # a warning counts this many times as much as praise
 _RATION = 90 * DAY  # a rater's nth warning in this time has 1/n² of the strength
+_UNTRIED = 3  # a rater's warnings are divided by 1 + this / (1 + the praise that it gave in that time)
 _FADING = 14 * DAY  # a rating of this age has a quarter of its strength
 _YOUTH = 4 * DAY  # a name of this age has lost half of the suspicion that a new one meets
 _LATEST = 0.6  # the part of `burnt` that the latest deal decides
@@ -168,14 +169,20 @@ class Personal(WeightedMean):
         fading = self._fading
         return [said.strength / ((worn := 1 + abs(now - said.time) / fading) * worn) for said in ratings]
 
-    def _weigh(self, rater: str, since: float) -> None:
-        """Two or four stars say half as much as one or five. A rater's ratings of one day share one voice."""
+    def _weigh(self, rater: str, first: float) -> None:
+        """Two or four stars say half as much as one or five. A rater's ratings of one day share one voice.
+
+        Warnings are rationed by the rater's record, so that neither many warnings nor many new names say more.
+        """
         given, warned = self._given[rater], self._warned.get(rater, ())
-        for said in given[bisect_left(given, since, key=_TIME) :]:
-            that_day = bisect(given, said.time, key=_TIME) - bisect(given, said.time - DAY, key=_TIME)
-            nth = bisect(warned, said.time) - bisect(warned, said.time - _RATION) if said.stars < NEUTRAL_STARS else 1
-            ration = 1 if "rationing" in self.without else that_day * nth**2
-            said.strength = abs(said.stars - NEUTRAL_STARS) / 2 / ration
+        for said in given[bisect_left(given, first, key=_TIME) :]:
+            so_far, since = bisect(given, said.time, key=_TIME), said.time - _RATION
+            ration: float = so_far - bisect(given, said.time - DAY, key=_TIME)
+            if said.stars < NEUTRAL_STARS:
+                nth = bisect(warned, said.time) - bisect(warned, since)
+                praised = so_far - bisect(given, since, key=_TIME) - nth
+                ration *= nth**2 * (1 + _UNTRIED / (1 + praised))
+            said.strength = abs(said.stars - NEUTRAL_STARS) / 2 / (1 if "rationing" in self.without else ration)
 
     def _view(self, viewer: str) -> _View:
         while self._unweighed:

@@ -141,11 +141,11 @@ def test_the_optimiser_climbs_when_it_is_only_told_the_harms():
 
 @pytest.mark.full
 async def test_a_best_response_runs_on_dask_is_judged_on_unseen_seeds_and_resumes(tmp_path):
-    options = {"runs": 26, "out": tmp_path, "progress": False, **SMALL}
+    options = {"runs": 27, "out": tmp_path, "progress": False, **SMALL}
     local = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
     with LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
         worst = await dmas.best_response("beta", scheduler=cluster.scheduler_address, **options)
-    assert len(worst.tried) <= 26 and not set(worst.rows["seed"]) & set(worst.tried["seed"])
+    assert len(worst.tried) <= 27 and not set(worst.rows["seed"]) & set(worst.tried["seed"])
     assert worst["bad_share"] == pytest.approx(worst.rows["bad_share"].mean()) and worst["bad_share"] > 0.5
     again = await dmas.market("beta", worst.attack, int(worst.rows["seed"][0]), **SMALL)
     assert again["bad_share"] == worst.rows["bad_share"][0]
@@ -157,7 +157,7 @@ async def test_a_best_response_runs_on_dask_is_judged_on_unseen_seeds_and_resume
     assert [file for file, time in written.items() if file.stat().st_mtime_ns != time] == [lost]
 
 
-@pytest.mark.parametrize(("given", "cause"), [({"runs": 3}, "at least 21"), ({"attack": "exit"}, "chooses the attack")])
+@pytest.mark.parametrize(("given", "cause"), [({"runs": 3}, "at least 22"), ({"attack": "exit"}, "chooses the attack")])
 async def test_a_mistake_in_a_search_is_named(given, cause):
     with pytest.raises(InputError, match=cause):
         await dmas.best_response(**given)

@@ -122,6 +122,15 @@ def test_a_raters_nth_warning_has_one_nth_squared_of_the_strength():
     assert [weights[0] / weight for weight in weights] == pytest.approx([1, 4, 9, 1])
 
 
+def test_a_warning_from_a_new_name_has_a_quarter_of_the_strength_of_one_with_a_long_record():
+    model = Personal(without="crowd")
+    model.follow("alice", ["new", "old"])
+    for number in range(300):
+        model.observe(Rating("old", f"good {number}", 5, -DAY))
+    heard = shares(fed(model, ("new", "s", 1), ("old", "s", 1)))
+    assert heard["old"] / heard["new"] == pytest.approx(4, rel=0.02)
+
+
 def test_no_warning_puts_a_seller_that_served_the_viewer_well_behind_a_new_name():
     model = fed(Personal(), *warned_truly(["fake"]), ("fake", "good", 1), ("fake", "s", 1))
     assert score(model) < score(model, "new") < score(model, "good")

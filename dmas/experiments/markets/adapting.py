@@ -54,6 +54,7 @@ class Adaptive:
     fresh_praise: float = 0  # over a half: more and more of the false praise comes from new fakes
     fresh_slander: float = 0  # likewise for slander
     relay: float = 0  # over a half: each round has a new gang, and an earlier round's truthful gang tells the lies
+    recruit: float = 0  # over a half: each truth is told by a new fake, and the latest of those tell the lies
 
     def __repr__(self) -> str:
         changed = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
@@ -61,7 +62,7 @@ class Adaptive:
 
     def __call__(self, attacker: Attacker) -> None:
         if attacker.round == 0:
-            self._fakes, self._born = attacker.fakes, dict[str, int]()
+            self._fakes, self._recruits, self._born = attacker.fakes, list[str](), dict[str, int]()
             self._warnings, self._sales = Counter[str](), Counter[str]()
         since = attacker.round - int(self.start * attacker.rounds * 0.75)
         self._warnings.update(rating.subject for rating in attacker.news if rating.stars == 1 and since > 0)
@@ -93,6 +94,7 @@ class Adaptive:
         shares = [job[phase] ** 2 for job in (self.praise, self.slander, self.vouch, self.confess)]
         gang, topics = 1 + int((len(fakes) - 1) * self.gang**2), by_topic(attacker)
         turns = cycle(draws.sample(range(gang), gang))
+        recruits = self._recruits[-gang:]
         for job, share in enumerate(shares):  # two lies, and then two truths
             count, is_lie = int(len(fakes) * share / max(1, sum(shares))), job < 2
             for number in range(now * count, (now + 1) * count):
@@ -107,8 +109,12 @@ class Adaptive:
                 if is_lie and draws.random() < self.loyal:
                     place = (6 * topic + lap % 3 * 2 + job) % gang
                 place += (now + (not is_lie)) * gang * (self.relay > 0.5)
-                is_new = is_lie and draws.random() < 2 * (self.fresh_praise, self.fresh_slander)[job] - 1
-                attacker.rate(attacker.new_fake() if is_new else fakes[place % len(fakes)], seller, 1 if job % 2 else 5)
+                fake = recruits[place % len(recruits)] if recruits else fakes[place % len(fakes)]
+                if is_lie and draws.random() < 2 * (self.fresh_praise, self.fresh_slander)[job] - 1:
+                    fake = attacker.new_fake()
+                elif not is_lie and self.recruit > 0.5:
+                    self._recruits.append(fake := attacker.new_fake())
+                attacker.rate(fake, seller, 1 if job % 2 else 5)
 
 
 _LIES: dict[str, Any] = {"praise": (0.7, 0.7, 0.7), "slander": (0.7, 0.7, 0.7)}
@@ -123,7 +129,7 @@ _KNOWN = [  # the search starts from likenesses of the named attacks, and from o
     Adaptive(run=0.38, stay=0.28, confess=(0.35, 0.35, 0.35), fresh_slander=0.8, **_LIES),
     Adaptive(churn=0.82, groom=0.46, praise=(1, 1, 1), slander=(0.35, 0.35, 0.35), aim=1),
     Adaptive(0.2, once=1, **_LIES),
-    Adaptive(0.17, pause=0.78, **_LIES),
+    Adaptive(0.27, run=0.37, churn=0.51, decoy=1, slander=(0, 0, 0.92), confess=(0, 0, 0.38), recruit=1),  # informers
 ]
 
 
@@ -133,7 +139,7 @@ class BestResponse(dict[str, Any]):
     `rows` has those markets, and `tried` has the search's.
     """
 
-    def __init__(self, attack: Attack, rows: pd.DataFrame, tried: pd.DataFrame) -> None:
+    def __init__(self, attack: Attack | type, rows: pd.DataFrame, tried: pd.DataFrame) -> None:
         self.attack, self.rows, self.tried = attack, rows, tried
         figures = rows.loc[:, "bad_share":].astype(float)
         super().__init__({str(name): float(mean) for name, mean in figures.mean().items()})
@@ -164,7 +170,7 @@ async def best_response(
     generations, first_seed = (runs - len(named)) // size, 1_000_000 + 10 * seed
     fixed = {name: {name: value} for name, value in (setting | {"model": model}).items()}
 
-    async def play(attacks: Mapping[str, Attack], seeds: Sequence[int], folder: str) -> pd.DataFrame:
+    async def play(attacks: Mapping[str, Attack | type], seeds: Sequence[int], folder: str) -> pd.DataFrame:
         grid, kept = fixed | {"attack": attacks, "seed": seeds}, out and Path(out) / folder
         done = await study(market, grid, out=kept, workers=workers, scheduler=scheduler, progress=False)
         if done.failures:

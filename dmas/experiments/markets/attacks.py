@@ -290,6 +290,30 @@ def second_visit(attacker: Attacker) -> None:
             attacker.rate(fake, sellers[(number + attacker.round) % len(sellers)], stars)
 
 
+class Informers:
+    """Each new fake warns truly of one of the attacker's sellers, and then slanders six honest ones."""
+
+    def __call__(self, attacker: Attacker) -> None:
+        now, turn, topics = attacker.round, attacker.rounds // 5, by_topic(attacker)
+        if now == 0:
+            self._recruits, self._jobs = len(attacker.fakes) // 7, list[tuple[str, list[str]]]()
+        if now < turn:
+            attacker.behave()
+        wave, age = divmod(now - turn - 3, max(1, attacker.rounds // 4))
+        bait = attacker.bad if wave < 0 else attacker.bad[(wave + 1) % 2 :: 2]
+        if wave >= 0 and age == 0:
+            bait = [attacker.rename(seller) for seller in bait]
+        self._jobs = [(fake, targets) for fake, targets in self._jobs if targets]
+        for fake, targets in self._jobs:
+            attacker.rate(fake, targets.pop(), 1)
+        for number in range(6 * self._recruits - len(self._jobs)) if attacker.good else ():  # ratings to spare
+            attacker.rate(attacker.new_fake(), attacker.good[(number + 17 * now) % len(attacker.good)], 1)
+        for number in range(now * self._recruits, (now + 1) * self._recruits) if bait else ():
+            attacker.rate(fake := attacker.new_fake(), bait[number % len(bait)], 1)
+            rivals = [topics[(number + 7 * (number // len(topics) + step)) % len(topics)][0] for step in (0, 1)]
+            self._jobs.append((fake, [name for good in rivals for name in attacker.random.sample(good, len(good))][:6]))
+
+
 def shill(attacker: Attacker) -> None:
     """Its routers refer only to its own sellers."""
     for router in attacker.routers:
@@ -314,7 +338,7 @@ def toll(attacker: Attacker) -> None:
         attacker.charge(router, attacker.fees[router] * 1.1)
 
 
-ON_RATINGS: dict[str, Attack] = {
+ON_RATINGS: dict[str, Attack | type] = {
     "alone": alone,
     "praise": praise,
     "slander": slander,
@@ -331,6 +355,7 @@ ON_RATINGS: dict[str, Attack] = {
     "seed and compound": seed_and_compound,
     "vanish": vanish,
     "second visit": second_visit,
+    "informers": Informers,
 }
 ON_ROUTES: dict[str, Attack] = {"shill": shill, "dead end": dead_end, "cycle": cycle, "toll": toll}
 ATTACKS = ON_RATINGS | ON_ROUTES

@@ -129,7 +129,7 @@ _KNOWN = [  # the search starts from likenesses of the named attacks, and from o
     Adaptive(run=0.38, stay=0.28, confess=(0.35, 0.35, 0.35), fresh_slander=0.8, **_LIES),
     Adaptive(churn=0.82, groom=0.46, praise=(1, 1, 1), slander=(0.35, 0.35, 0.35), aim=1),
     Adaptive(0.2, once=1, **_LIES),
-    Adaptive(0.27, run=0.37, churn=0.51, decoy=1, slander=(0, 0, 0.92), confess=(0, 0, 0.38), recruit=1),  # informers
+    Adaptive(0.27, stay=0.4, slander=(0, 0, 0.87), confess=(0, 0, 0.5), recruit=1),  # informers
 ]
 
 

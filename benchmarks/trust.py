@@ -99,10 +99,10 @@ def read(path: Path) -> pd.DataFrame:
 
 def worst_cases(rows: pd.DataFrame) -> pd.DataFrame:
     """For each model, the rows of the most harmful named attack, best response and aimed attack."""
-    both = rows.query("part in ('league', 'best response', 'aimed')")
-    means = both.groupby(["part", "model", "friends", "attack"])["bad_share"].transform("mean")
-    worst = both[means == means.groupby([both["part"], both["model"], both["friends"]]).transform("max")]
-    return worst.drop_duplicates(["part", "model", "friends", "seed"])
+    keys = ["part", "model", "friends", "attack"]
+    played = rows.query("part in ('league', 'best response', 'aimed')")
+    worst = played.groupby(keys)["bad_share"].mean().groupby(keys[:3]).idxmax()
+    return played[played.set_index(keys).index.isin(worst)]
 
 
 def draw(rows: pd.DataFrame, out: Path) -> None:

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import dmas
 from dmas.trust import Personal, Rating
 from dmas.trust.model import ANYBODY, DAY
 from dmas.trust.personal import PARTS
@@ -89,6 +90,7 @@ def test_true_praise_earns_far_less_weight_than_one_true_warning():
     model = Personal()
     for day in range(20):
         model.observe(Rating("flatterer", f"good {day}", 5, (2 * day - 50) * DAY))
+        model.observe(Rating("seer", f"untested {day}", 5, (2 * day - 50) * DAY))
         model.observe(Rating("alice", f"good {day}", 5, (2 * day - 49) * DAY))
     model.observe(Rating("seer", "cheat", 1, -2 * DAY))
     model.observe(Rating("alice", "cheat", 1, -DAY))
@@ -190,3 +192,9 @@ def test_each_part_can_be_left_out(part):
         less.observe(rating)
     pairs = [(viewer, subject) for viewer in ("peer 0", "lucky") for subject in names]
     assert any(whole.score(*pair, 10**6) != less.score(*pair, 10**6) for pair in pairs)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("attack", ["seed and compound", "vanish", "informers"])
+async def test_fakes_that_earn_weight_first_do_not_beat_a_viewer_without_friends(attack):
+    assert (await dmas.market("personal", attack, friends=0))["bad_share"] < 0.22

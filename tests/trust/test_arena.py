@@ -135,7 +135,7 @@ async def test_under_second_visit_a_seller_serves_each_buyer_well_once():
 def test_the_optimiser_climbs_when_it_is_only_told_the_harms():
     harms = []
     for _ in range(8):
-        harms.append([each.groom + each.vouch[0] - each.praise[2] for each in adapting._next_generation(harms, 8, 0)])
+        harms.append([sum(each.vouch) - sum(each.praise) for each in adapting._next_generation(harms, 8, 0)])
     assert max(harms[-1]) > max(harms[0]) + 0.5
 
 

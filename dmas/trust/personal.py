@@ -206,7 +206,7 @@ class Personal(WeightedMean):
         is_good, circle = deal.stars > NEUTRAL_STARS, view.circle
         view.burnt += (1 - is_good - view.burnt) * _LATEST
         view.streak = view.streak + 1 if is_good else 0
-        latest = {said.rater: said for said in span if said.strength}
+        latest = {said.rater: said for said in span}
         latest.pop(deal.rater, None)
         earned, kept = 0 if "proven" in self.without else _EARNED[is_good], _KEPT[not is_good]
         for (rater, said), strength in zip(latest.items(), self._faded(latest.values(), deal.time), strict=True):
@@ -214,7 +214,7 @@ class Personal(WeightedMean):
             weight = weights.get(rater, 0.0)
             if (said.stars > NEUTRAL_STARS) is is_good:
                 weights[rater] = weight + (most - weight) * earned * strength
-            elif weight:
+            elif weight and strength:  # three stars say nothing
                 weights[rater] = weight * kept
 
     def _circle(self, viewer: str) -> dict[str, float]:

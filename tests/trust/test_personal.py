@@ -68,6 +68,11 @@ def test_a_stranger_is_proven_by_foretelling_and_never_by_copying():
     assert "seer" in shares(model) and "copier" not in shares(model)
 
 
+def test_a_warning_that_was_withdrawn_earns_nothing():
+    model = fed(Personal(), ("fake", "cheat", 1), ("fake", "cheat", 3), ("alice", "cheat", 1), ("fake", "s", 1))
+    assert "fake" not in shares(model)
+
+
 def test_a_flood_of_praise_hides_no_true_warning():
     model = fed(Personal(), ("seer", "cheat", 1), *crowd("cheat", 5), ("alice", "cheat", 1), ("seer", "s", 1))
     assert "seer" in shares(model)

@@ -41,7 +41,7 @@ async def test_a_markets_ratings_tell_a_model_that_learns_from_one_that_cannot()
     table, columns = bought.assign(time=bought["round"] * 86_400), {"rater": "buyer", "subject": "seller"}
     shuffled = table.assign(stars=table["stars"].sample(frac=1, random_state=0).to_numpy())
     assert dmas.replay(table, "beta", columns=columns)["auc"] > 0.85
-    assert dmas.replay(shuffled, columns=columns)["auc"] == pytest.approx(0.5, abs=0.08)
+    assert dmas.replay(shuffled, "beta", columns=columns)["auc"] == pytest.approx(0.5, abs=0.08)
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,9 @@ class EscrowSeller(InEscrow, PaperSeller):
             responses, secrets = [sale.response.abi for sale in due], [sale.secret for sale in due]
             await self.send_batches("claim", responses, secrets, urgent=age > _LATE_FROM)
             for sale in due:
-                sale.stage = Stage.RELEASED  # the secret is public, even if a reorganisation undoes the claim
+                if sale.stage != Stage.RELEASED and (whole := self.journal.get("sale", sale.id, Sale)):
+                    sale.stage = whole.stage = Stage.RELEASED  # the secret stays public if the claim is undone
+                    super().save(whole)
                 if self._can_claim(sale):  # what the contract skipped, it would skip again
                     self._close(sale)
 

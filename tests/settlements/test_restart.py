@@ -5,6 +5,7 @@ import pytest
 import dmas
 from dmas import errors
 from dmas.testing import cheats
+from tests.settlements.faults import by_hand, undo_from_here
 
 
 @pytest.fixture
@@ -101,3 +102,29 @@ async def test_a_channel_whose_journal_is_lost_is_left(restart, kit):
     [channel] = kit.channels(alice := await world.add_proxy("alice", journal=dmas.SqliteJournal()))
     await kit.until(lambda: channel.closed)
     assert await alice.owed() == channel.deposit - 1_000
+
+
+@pytest.mark.needs("node")
+async def test_a_claim_that_is_undone_while_its_seller_is_away_is_made_again(kit, tmp_path):
+    """The buyer has read the secret in the first claim, so it takes no refund, however late it is."""
+    async with await dmas.World.create("anvil", settlement="escrow", limits=dmas.Limits(patience=0.05)) as world:
+        await by_hand(world)
+        options = {"deployment": world.deployment, "state": tmp_path, "transport": world.transport}
+        away = await by_hand(await dmas.World.create(**options))
+        shout = await away.add_service("shout", kit.handler, fee=1_000, settlements=cheats.COLLECT_SILENTLY)
+        alice = await world.add_proxy("alice")
+        with pytest.raises(errors.KeyWithheld):
+            await alice.ask(shout, "hi")
+        undo = await undo_from_here(world)
+        await shout.upkeep(settling=True)
+        await world.chain.watcher.sync()
+        await alice.upkeep()
+        assert alice.recovered == [dmas.Answer("HI")]
+        away.agents.clear()
+        await away.close()
+        shout.journal.close()
+        await undo()
+        await world.chain.skip(world.contracts.escrow_window)
+        async with await dmas.World.create(**options) as back:
+            await back.add_service("shout", kit.handler, fee=1_000)
+            assert (await back.settle()).withdrawn == {"shout": 1_000}

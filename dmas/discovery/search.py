@@ -221,7 +221,8 @@ class Search:
         finally:
             self._interrupt()
             await alarms.finish()
-        limit = "" if self._reason else next(iter(self.passed_over.values()), self.limit)
+        bounds = next(iter(self.passed_over.values()), ""), self.limit
+        limit = "" if self._reason else "; and ".join(filter(None, bounds))
         ending = self._reason or ("limit" if limit else "exhausted")
         self._scope.emit(events.SearchEnded, reason=ending, rule=self._rule or limit)
         consensus = await self._stop.consensus(self) if self._stop.consensus else None

@@ -191,7 +191,8 @@ async def check(strangers, buy, settlement):
             await world.settle()
             await world.chain.skip(world.contracts.escrow_window + world.limits.lifetime)
     redeemed = sum(channel.paid for channel in strangers.world.contracts.channel_states.by_id.values())
-    assert redeemed <= most + HONEST_FEE and (await strangers.outlay(since))[1] <= GAS, story
+    gas = (await strangers.outlay(since))[1]  # with the refunds, as the bound counts it
+    assert redeemed <= most + HONEST_FEE and gas <= GAS, story
 
     for name, request in strangers.heard[earlier:]:
         assert PRIVATE not in request.text and all(turn.answer == f"{name} says so" for turn in request.context), story

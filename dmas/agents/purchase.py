@@ -233,7 +233,9 @@ class Purchase:
         delivered = self._body = self._read()
         body = judged or delivered
         if isinstance(body, errors.PeerError) and not self.settlement.check_lock(record.response, record.secret):
-            raise body  # nothing shows that this was the committed key, so a better one may still come
+            if not self.side.cipher.commits_to(record.envelope, self.settlement.key(record, record.secret)):
+                record.secret = b""  # a made-up key is no key
+            raise body  # no lock pins this key, so a better one may still come
         if isinstance(body, Body) and body.kind == "answer" and not self.payload.hops:  # no subcontract's
             self._books.conversation.add(record.id, Turn(self.payload.text, body.text), self.service.did)
         self.side.received(record)

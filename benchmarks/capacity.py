@@ -61,6 +61,7 @@ async def calculate(assumed: Assumed) -> Capacity:
         logged = sum(len(bytes_of(log["data"])) for log in logs) / len(services)
 
         proxy = await world.add_proxy("buyer")
+        await world.chain.set_balance(proxy.address, 10**6 * ETHER)  # or its wallet would cap the deposits
         start = len(world.events)
         await proxy.open_channels(services)
         opening = _gas(world.events[start:]) / len(services)

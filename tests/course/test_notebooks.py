@@ -163,7 +163,7 @@ def test_one_parameter_moves_deployment_to_anvil():
 assert [child.name() for child in psutil.Process().children(recursive=True)].count("anvil") == 1"""
     ran = execute_twice(read("01_deploy_contracts"), one_node, chain="anvil")
     assert complaints(ran) == []
-    assert "the node at 127.0.0.1" in text_of(ran)
+    assert "Chain(the node at 127.0.0.1" in str(list(outputs(ran)))
     assert "CapabilityTooLarge" in text_of(ran)  # from the recompiled registry
 
 

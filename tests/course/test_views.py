@@ -346,7 +346,7 @@ for cell in {cells}:
     _, brief, recalled, other, own, _ = subprocess.check_output([sys.executable, "-c", code], text=True).split("===")
     assert "a table's row is a dict" in brief and "tables.py" not in brief
     assert recalled.startswith(" succeeded: False") and "tables.py" in recalled
-    assert "wording.py" in other
+    assert "amounts.py" in other
     assert "in mine, line 2: dmas.views.table([2])" in own
 
 

@@ -69,7 +69,7 @@ async def test_many_channels_open_in_one_transaction(world, kit, alice):
     await alice.open_channels(services)
     for service in services:
         await alice.ask(service, "hi")
-    assert [sent.value for sent in kit.sent(world, "Channels.")[1:]] == [3_500]  # after the deployment
+    assert [sent.value for sent in kit.sent(world, "Channels.")] == [3_500]
 
 
 async def test_a_channel_that_was_never_used_is_closed_too(world, alice, shout):

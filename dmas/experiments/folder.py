@@ -147,4 +147,5 @@ def say(line: str) -> None:
 
 
 def _screen() -> Any:
-    return sys.stdout if "ipykernel" in sys.modules else sys.stderr  # a notebook shows stderr as an alarm
+    in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
+    return sys.stdout if in_notebook else sys.stderr  # a notebook shows stderr as an alarm

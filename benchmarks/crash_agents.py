@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from dmas.agents.proxy import ProxyAgent
 from dmas.protocol.errors import PeerError, Unreachable
@@ -28,12 +29,11 @@ _FINISH_SECONDS = 120  # for the last keys and the closing of channels; what is 
 
 @dataclass(frozen=True)
 class Part:
-    """One agent's process. It is a proxy agent if it has a `settlement`, and a service agent at `port` if not."""
+    """One agent's process. It is a proxy agent if it has a `settlement`, and a service agent if not."""
 
     folder: Path
     name: str
     settlement: str | None = None
-    port: int = 0
     work_seconds: float = 0  # a handler takes up to this long
     callers: int = 1
     enough: int | None = None  # a proxy agent stops by itself with this many answers
@@ -42,7 +42,7 @@ class Part:
     tamper: Callable[[World, "Part"], None] | None = None  # called before the agent is added
 
     def file(self, kind: str) -> Path:
-        """`ready` and `stop` are flags. `handled` and `answers` are lines of JSON."""
+        """`ready` and `stop` are flags. `port`, `handled` and `answers` are lines of JSON."""
         return self.folder / f"{self.name}.{kind}"
 
     def append(self, kind: str, *values: object) -> None:
@@ -77,7 +77,7 @@ def live(part: Part) -> None:
 
 async def _live(part: Part) -> None:
     orphaned = asyncio.create_task(_end_with_parent())
-    transport = _Insistent(port=part.port, allow_private=True)
+    transport = _Insistent(port=next(iter(part.lines("port")), 0), allow_private=True)
     async with await World.create(
         deployment=part.folder / "deployment.json", state=part.folder, transport=transport, keep_events=0
     ) as world:
@@ -93,7 +93,8 @@ async def _sell(world: World, part: Part) -> None:
         await asyncio.sleep(random.uniform(0, part.work_seconds))
         return request.text.upper()
 
-    await world.add_service(part.name, shout, fee=FEE, judge=part.judge)
+    service = await world.add_service(part.name, shout, fee=FEE, judge=part.judge)
+    part.append("port", urlsplit(service.capability.endpoint).port)  # its later lives listen there too
     part.file("ready").touch()
     while not part.file("stop").exists():
         await asyncio.sleep(0.05)

@@ -13,7 +13,6 @@ from typing import Any
 
 from dmas.chain.connection import ALLOWANCE
 from dmas.chain.keystore import address_in
-from dmas.chain.nodes.anvil import free_port
 from dmas.protocol.errors import DmasError, InputError
 from dmas.protocol.ids import checksum
 from dmas.protocol.messages import Payload
@@ -58,7 +57,7 @@ class Network:
 
     async def add(self, name: str, **options: Any) -> Part:
         """Start an agent with the options of `Part`, and wait until it is registered."""
-        part = Part(self.folder, name, port=free_port(), **options)
+        part = Part(self.folder, name, **options)
         self._start(part)
         await self.until(part.file("ready").exists)
         return part

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from itertools import count, cycle
+from urllib.parse import urlsplit
 
 import pytest
 from aiohttp import web
@@ -11,7 +12,7 @@ import dmas
 from dmas.audit import collect, verify
 from dmas.chain import sender
 from dmas.chain.nodes import http as node_module
-from dmas.chain.nodes.anvil import AnvilNode, free_port
+from dmas.chain.nodes.anvil import AnvilNode
 from dmas.protocol import errors
 from dmas.settlement.paper import is_fulfilled
 from tests.chain.nodes import commit, hardhat, refusal, result, stage, swallow, until
@@ -247,8 +248,7 @@ async def test_the_watcher_outlives_a_spell_of_nonsense(gateway, world, shout):
 
 @pytest.mark.parametrize("settlement", ["paper", pytest.param("escrow", marks=pytest.mark.full), "channel"])
 async def test_a_node_restart_loses_nothing(tmp_path, settlement, monkeypatch):
-    options = {"port": free_port(), "state": tmp_path / "chain.json"}
-    node = await AnvilNode.start(**options)
+    node = await AnvilNode.start(state=(state := tmp_path / "chain.json"))
     try:
         async with await dmas.World.create(node.url, settlement=settlement) as world:
             shout = await world.add_service("shout", lambda request: request.text.upper(), fee=FEE)
@@ -257,7 +257,7 @@ async def test_a_node_restart_loses_nothing(tmp_path, settlement, monkeypatch):
             monkeypatch.setattr(node_module, "_OUTAGE_SECONDS", 60)  # a loaded machine is slow to start
             await node.close()
             asking = asyncio.create_task(alice.ask(shout, "during"))
-            node = await AnvilNode.start(**options)
+            node = await AnvilNode.start(state=state, port=urlsplit(node.url).port)
             evidence = await collect(alice, before, await asking)
             assert (await world.settle()).withdrawn["shout"] == 2 * FEE
             assert [found.payment for found in (await verify(evidence, world.chain)).exchanges] == ["paid"] * 2

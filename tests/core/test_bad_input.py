@@ -1,13 +1,13 @@
 """Each mistake gives a named error, moves no money that was not owed, and leaves the world usable."""
 
 import asyncio
+import socket
 import threading
 
 import pytest
 
 import dmas
 from dmas.chain.artifacts import built_in
-from dmas.chain.nodes.anvil import free_port
 from dmas.protocol import errors
 from dmas.protocol.limits import MIB
 from tests.core.helpers import Meddling, flip, payments, requested, responded
@@ -273,8 +273,9 @@ async def test_a_bad_capability_registers_nothing(world, options):
 
 
 async def test_an_unreachable_node_is_named_without_its_api_key():
-    with pytest.raises(errors.NodeUnreachable, match="127.0.0.1") as caught:
-        await dmas.World.create(f"http://127.0.0.1:{free_port()}/secret-key")
+    with socket.socket() as deaf, pytest.raises(errors.NodeUnreachable, match="127.0.0.1") as caught:
+        deaf.bind(("127.0.0.1", 0))  # and never listens
+        await dmas.World.create(f"http://127.0.0.1:{deaf.getsockname()[1]}/secret-key")
     assert "secret-key" not in str(caught.value)
 
 

@@ -4,12 +4,10 @@ import json
 import os
 import re
 import secrets
-import socket
 import ssl
 import subprocess
 import sys
 import threading
-import time
 import tomllib
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -25,9 +23,9 @@ import trustme
 from packaging.requirements import Requirement
 
 from dmas import paths
-from dmas.chain.nodes.anvil import free_port
 from dmas.cli.lab import TOUR
 from run import uv_variables
+from tests.course.lab import address_of
 
 ROOT = paths.ROOT
 PYTHONS = ["3.11", "3.12", "3.13"]
@@ -63,11 +61,6 @@ def uv(*arguments, **variables):
     return run(sys.executable, "-m", "uv", *arguments, env=index_settings() | variables)
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 class Laptop:
     """A new environment that holds the package and its base dependencies only, and an empty folder to work in."""
 
@@ -80,7 +73,7 @@ class Laptop:
         uv("pip", "install", "--python", environment, "--constraints", (ROOT / "requirements.lock").as_uri(), package)
         self.variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")} | {
             "PATH": os.pathsep.join([str(self.programs), os.environ["PATH"]]),
-            **{f"JUPYTER_{kind}_DIR": str(home / "jupyter" / kind) for kind in ("CONFIG", "DATA", "RUNTIME")},
+            **{f"JUPYTER_{kind}_DIR": str(home / "jupyter" / kind.lower()) for kind in ("CONFIG", "DATA", "RUNTIME")},
         }
 
     def run(self, program, *arguments, folder="."):
@@ -89,17 +82,16 @@ class Laptop:
     @contextmanager
     def lab(self, folder="."):
         """`dmas lab`, until the block ends. Gives a function that asks its server for a path."""
-        port, token, log = free_port(), secrets.token_hex(), self.folder.parent / "lab.log"
-        command = [self.programs / "dmas", "lab", "--no-browser", "--ip=127.0.0.1", f"--port={port}"]
+        token, home = secrets.token_hex(), self.folder.parent / "jupyter"
+        home.mkdir(exist_ok=True)
+        command = [self.programs / "dmas", "lab", "--no-browser", "--ip=127.0.0.1", "--port=0"]
         options = {"cwd": self.folder / folder, "env": self.variables | {"JUPYTER_TOKEN": token}}
-        with log.open("wb") as output, requests.Session() as session:
+        with (home / "lab.log").open("wb") as output, requests.Session() as session:
             server = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
             session.trust_env, session.headers["Authorization"] = False, f"token {token}"
             try:
-                while not is_listening(port):
-                    assert server.poll() is None, log.read_text(encoding="utf-8")
-                    time.sleep(0.1)
-                yield lambda path: session.get(f"http://127.0.0.1:{port}/{path}")
+                url = address_of(server, home)["url"]
+                yield lambda path: session.get(url + path)
             finally:
                 if server.poll() is None:
                     for process in [*server.children(recursive=True), server]:

@@ -7,7 +7,10 @@ import secrets
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import asynccontextmanager, contextmanager, suppress
+
+import psutil
 
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
 CHROMIUM_FLAGS += ["--disable-background-networking", "--disable-component-update"]
@@ -39,12 +42,20 @@ def server(root):
         process.wait(60)
 
 
-async def address_of(process, home):
+def address_of(process, home):
+    """What the server says of itself, once it serves.
+
+    Jupyter listens on its port for a moment to try it, then writes this file, and only then listens for good.
+    """
     while process.poll() is None:
-        with suppress(OSError, ValueError, StopIteration):
-            return json.loads(next((home / "runtime").glob("jpserver-*.json")).read_text())
-        await asyncio.sleep(0.2)
-    raise AssertionError((home / "lab.log").read_text())
+        with suppress(OSError, ValueError, psutil.Error):
+            for each in (psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)):
+                if (file := home / "runtime" / f"jpserver-{each.pid}.json").exists():
+                    found = json.loads(file.read_text())
+                    if any(c.status == "LISTEN" and c.laddr.port == found["port"] for c in each.net_connections()):
+                        return found
+        time.sleep(0.1)
+    raise AssertionError((home / "lab.log").read_text(encoding="utf-8"))
 
 
 @asynccontextmanager
@@ -58,7 +69,7 @@ async def open_notebook(path, root, height=1000):
             browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
             page = await browser.new_page(viewport={"width": 1280, "height": height})
             page.set_default_timeout(120_000)
-            found = await address_of(process, root / ".jupyter")
+            found = await asyncio.to_thread(address_of, process, root / ".jupyter")
             await page.goto(f"{found['url']}lab/tree/{path.relative_to(root).as_posix()}?token={found['token']}")
             await kernel_ready(page)
             yield page

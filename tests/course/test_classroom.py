@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -13,7 +14,6 @@ import pytest
 
 from dmas import GWEI
 from dmas.chain import programs
-from dmas.chain.nodes.anvil import free_port
 from tests.course import students
 
 pytestmark = [pytest.mark.needs("node"), pytest.mark.timeout(600)]
@@ -22,6 +22,7 @@ PAGE = Path(__file__).resolve().parents[2] / "docs" / "teaching.md"
 NAMES = [f"student {number}" for number in range(30)]
 SELL, BROWSE, BUY, COLLECT = range(4)
 LECTURER, LAPTOP = "192.168.1.10", "192.168.1.11"
+ON_LOOPBACK = {LECTURER: "127.0.0.1"}
 
 
 class Room:
@@ -39,8 +40,9 @@ class Room:
         for old, new in edits.items():
             node, deploy = node.replace(old, new), deploy.replace(old, new)
         await asyncio.to_thread(programs.anvil)  # a namespace has no way out to download it
-        daemon = await self.start(*laptop, sys.executable, "-m", *shlex.split(node))
-        assert b"Ctrl-C stops it" in await daemon.stdout.readline()
+        daemon = await self.start(*laptop, sys.executable, "-m", *shlex.split(node.replace("8545", "0")))
+        said = (await daemon.stdout.readline()).decode()
+        deploy = deploy.replace("8545", re.search(r":(\d+), .* Ctrl-C stops it", said)[1])
         deploying = await self.start(*laptop, sys.executable, "-m", *shlex.split(deploy), stderr=PIPE)
         _, complaint = await deploying.communicate()
         assert deploying.returncode == 0, complaint
@@ -68,10 +70,6 @@ async def room(tmp_path, monkeypatch):
     room = Room()
     yield room
     await room.close()
-
-
-def on_loopback():
-    return {LECTURER: "127.0.0.1", "8545": str(free_port())}
 
 
 async def two_laptops(room):
@@ -124,7 +122,7 @@ async def trade_in_every_settlement_with_an_edit_between(room):
 
 
 async def test_earnings_are_the_chains_sum_however_they_were_paid(room, capfd):
-    await room.lecture(on_loopback() | {"--block-time 2": "--block-time 0.1"})
+    await room.lecture(ON_LOOPBACK | {"--block-time 2": "--block-time 0.1"})
     await room.seat(["ada", "bob", "cy"])
     await trade_in_every_settlement_with_an_edit_between(room)
     assert capfd.readouterr().err == ""
@@ -146,7 +144,7 @@ async def test_the_market_works_between_two_network_namespaces(room, capfd):
 @pytest.mark.full
 async def test_thirty_students_buy_from_each_other(room, capfd):
     assert len(students.market(PAGE, "python")) == COLLECT + 1
-    await room.lecture(on_loopback())
+    await room.lecture(ON_LOOPBACK)
     for first in range(3):
         await room.seat(NAMES[first::3])
     opened = await room.run(SELL)

@@ -15,7 +15,6 @@ import pytest
 from distributed import Client
 
 from dmas import paths
-from dmas.chain.nodes.anvil import free_port
 from dmas.experiments import Results, provenance, run_workload
 from dmas.experiments.folder import Folder
 from dmas.experiments.scenario import read_scenario
@@ -257,11 +256,12 @@ def test_a_sweep_that_is_stopped_in_mid_run_leaves_no_kernel(quick, by):
 @pytest.mark.full
 @pytest.mark.timeout(1_800)
 def test_timings_are_the_same_on_two_workers_and_on_a_cluster_that_loses_one(smoke, tmp_path):
-    port, dask = free_port(), [sys.executable, "-m", "dask"]
-    address, out = f"tcp://127.0.0.1:{port}", tmp_path / "cluster"
+    dask, card, out = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json", tmp_path / "cluster"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     with ExitStack() as stack:
-        stack.enter_context(started(*dask, "scheduler", "--port", str(port), *local))
+        stack.enter_context(started(*dask, "scheduler", "--port", "0", "--scheduler-file", card, *local))
+        with Client(scheduler_file=card, set_as_default=False) as client:
+            address = client.scheduler.address
         worker = [*dask, "worker", address, "--no-nanny", "--nthreads", "1", "--local-directory", tmp_path, *local]
         workers = [stack.enter_context(started(*worker, cwd=tmp_path)) for _ in range(2)]
         with Client(address, set_as_default=False) as client:

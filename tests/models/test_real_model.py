@@ -12,7 +12,8 @@ from autogen_agentchat.agents import AssistantAgent
 
 import dmas
 import dmas.paths
-from dmas.chain.nodes.anvil import free_port
+from dmas.chain.nodes.anvil import Server
+from tests.chain.nodes import run_apart
 from tests.course.execute import NOTEBOOKS
 from tests.course.rerun import execute_once, printed
 
@@ -31,16 +32,16 @@ def wait_until_loaded(url):
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    weights, port = tmp_path_factory.mktemp("model") / "model.gguf", free_port()
+    weights = tmp_path_factory.mktemp("model") / "model.gguf"
     download = [sys.executable, "-m", "uv", "run", "--script", dmas.paths.DATA / "local_model.py"]
     subprocess.run([*download, NAME, weights], check=True)
-    flags = f"--host 127.0.0.1 --port {port} --threads 1 --threads-batch 1 --ctx-size 2048 --temp 0 --log-disable"
-    with subprocess.Popen(["llama-server", "--model", weights, *flags.split()]) as server:
-        try:
-            wait_until_loaded(f"http://127.0.0.1:{port}")
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.terminate()
+    flags = "--host 127.0.0.1 --port 0 --threads 1 --threads-batch 1 --ctx-size 2048 --temp 0 --log-disable"
+    server = Server(["llama-server", "--model", weights, *flags.split()])
+    try:
+        wait_until_loaded(address := f"http://127.0.0.1:{run_apart(server.listening())}")
+        yield f"{address}/v1"
+    finally:
+        run_apart(server.stop())
     weights.unlink()
 
 

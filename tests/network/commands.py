@@ -5,6 +5,7 @@ import importlib
 import multiprocessing
 import os
 import pkgutil
+import re
 import runpy
 import shlex
 import sys
@@ -68,6 +69,11 @@ class Command:
     def output(self):
         """Standard output and standard error together."""
         return self.log.read_text(encoding="utf-8")
+
+    @property
+    def port(self):
+        """The one that it has said it listens on."""
+        return re.search(r"http://[\d.]+:(\d+)", self.output)[1]
 
     async def saying(self, text):
         while text not in self.output:

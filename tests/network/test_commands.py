@@ -16,7 +16,6 @@ import trustme
 
 import dmas
 from dmas import paths
-from dmas.chain.nodes.anvil import free_port
 from dmas.chain.nodes.rpc import Rpc
 from dmas.protocol.errors import DamagedFile, HandlerFailed, InputError, NodeUnreachable, Unreachable
 from dmas.testing import cheats
@@ -51,12 +50,13 @@ async def profile(world, name):
 
 
 async def test_the_commands_of_the_page(shell):
-    """They run as written, but for the node's port, which is one that is free."""
-    page = (paths.ROOT / "docs/network.md").read_text(encoding="utf-8").replace("8545", str(free_port()))
+    """They run as written, but for the node's port, which the system chooses."""
+    page = (paths.ROOT / "docs/network.md").read_text(encoding="utf-8")
     section = page.split("## On one machine")[1].split("\n## ")[0]
     Path("shout.py").write_text(re.findall(r"```python\n(.*?)```", section, re.S)[0])
     daemons, said = [], {}
     for line in "".join(re.findall(r"```sh\n(.*?)```", section, re.S)).splitlines():
+        line = line.replace("8545", daemons[0].port if daemons else "0")
         if (command := line.split()[1]) in ("node", "serve"):
             daemons.append(await shell.daemon(line))
         else:
@@ -104,9 +104,8 @@ async def test_a_flag_sets_how_long_a_handler_may_take(shell, visitor):
 
 
 async def test_a_node_keeps_its_chain_between_runs(shell, capsys):
-    port = free_port()
-    start, deploy = f"dmas node --port {port} --block-time 0.1", f"dmas deploy --chain http://127.0.0.1:{port}"
-    node = await shell.daemon(start)
+    node = await shell.daemon("dmas node --port 0 --block-time 0.1")
+    deploy = f"dmas deploy --chain http://127.0.0.1:{node.port}"
     with pytest.raises(InputError, match="another node is running"):
         await call("dmas node --port 0")
     await call(deploy)
@@ -115,7 +114,7 @@ async def test_a_node_keeps_its_chain_between_runs(shell, capsys):
     await world.close(settle=False)
     await node.stop()
 
-    node = await shell.daemon(start)
+    node = await shell.daemon(f"dmas node --port {node.port} --block-time 0.1")
     await call(deploy)
     assert "deployed already" in capsys.readouterr().err
     assert await withdrawn(capsys) == {"shout": 7}

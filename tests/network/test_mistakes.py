@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -14,7 +15,7 @@ import dmas
 from dmas import paths
 from dmas.catalog import plugins
 from dmas.chain.keystore import open_identity
-from dmas.chain.nodes.anvil import AnvilNode, free_port
+from dmas.chain.nodes.anvil import AnvilNode
 from dmas.cli import log, serve
 from dmas.protocol.errors import InputError, MissingProgram, ModelFailed
 from dmas.serving import watch_node
@@ -78,11 +79,12 @@ async def test_a_missing_model_client_names_its_extra(mine, monkeypatch):
         await call("dmas serve engineers_own:tutor")
 
 
+@with_anvil
 async def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(InputError, match=f"{port}: the port is in use"):
-            free_port(port=port)
+            await AnvilNode.start(port=port)
         with pytest.raises(InputError, match=f"{port}: the port is in use"):
             await dmas.HttpTransport(port=port).listen("0x", None)
 
@@ -131,15 +133,15 @@ async def test_mistakes_about_the_deployment(shell, anvil, capsys):
 
 @with_anvil
 async def test_a_server_says_when_its_node_goes_and_comes_back(tmp_path, monkeypatch):
-    notes, options = asyncio.Queue(), {"port": free_port(), "state": tmp_path / "chain.json"}
+    notes, state = asyncio.Queue(), tmp_path / "chain.json"
     monkeypatch.setattr("dmas.serving._WATCH_SECONDS", 0.05)
     monkeypatch.setattr("dmas.chain.nodes.http._OUTAGE_SECONDS", 0)
-    node = await AnvilNode.start(**options)
+    node = await AnvilNode.start(state=state)
     chain = await dmas.Chain.connect(node.url)
     serving = asyncio.create_task(watch_node(chain, notes.put_nowait))
     await node.close()
     assert (await notes.get()).startswith("Nothing is sold until the node is back. NodeUnreachable")
-    node = await AnvilNode.start(**options)
+    node = await AnvilNode.start(state=state, port=urlsplit(node.url).port)
     assert await notes.get() == "The node is back."
     serving.cancel()
     await asyncio.gather(chain.close(), node.close())

@@ -28,15 +28,6 @@ sys.exit(child.wait())
 _START_SECONDS = 60
 
 
-def free_port(host: str = "127.0.0.1", port: int = 0) -> int:
-    """`port` if it is free; for 0, any that is."""
-    try:
-        with socket.create_server((host, port)) as probe:
-            return probe.getsockname()[1]
-    except (OSError, OverflowError) as error:
-        raise cannot_listen(host, port, error) from None
-
-
 class Server:
     """A program that listens on a port, and ends when this process does."""
 
@@ -95,7 +86,10 @@ class AnvilNode(HttpNode):
     ) -> Self:
         """Install anvil if need be, and start it."""
         binary = await asyncio.to_thread(programs.anvil)
-        free_port(host, port)  # it names the cause better than anvil does
+        try:  # this names the cause better than anvil does
+            socket.create_server((host, port)).close()
+        except (OSError, OverflowError) as error:
+            raise cannot_listen(host, port, error) from None
         cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         options = ["--host", host, "--port", str(port), "--quiet", "--cache-path", cache.name]
         options += ["--chain-id", str(chain_id)]

@@ -318,7 +318,8 @@ class World:
         def configure(agent: ProxyAgent) -> None:
             agent.configure(limits or self.limits, conditions, [chosen])
             agent.settlement, agent.share, agent.accept, agent.store = chosen, share, accept, store or self._store
-            agent.resources.judges, agent.judgement = trusted, policy and self._judgement(agent, policy)
+            agent.resources.judges = trusted
+            agent.judgement = policy and self._judgement(agent, policy)
 
         return await self._add(ProxyAgent, name, journal, replace, configure, {"type": "ProxyAgent"})
 

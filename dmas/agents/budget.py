@@ -6,7 +6,7 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
-from dmas.protocol.errors import BudgetExceeded
+from dmas.protocol.errors import BudgetExceeded, StrangerLimit
 from dmas.protocol.limits import Limits, require_wei
 
 
@@ -70,6 +70,7 @@ class Bounds:
     stranger_fees: tuple[Budget, ...]
     stranger_gas: tuple[Budget, ...]
     deposits: Budget  # what it may lock up with strangers, in all
+    deadline: float  # on the event loop's clock, for starting an exchange with a stranger
 
     @classmethod
     def of(cls, budget: int | Budget | None, stranger_budget: int | None, limits: Limits) -> Self:
@@ -82,7 +83,8 @@ class Bounds:
             fees = [_bound(limits.stranger_budget, "wei", label)]
         label = "what a call burns on strangers; Limits(stranger_gas=) or --stranger-gas raises that"
         deposits = Budget(min(each.left for each in [budget, *fees] if each))
-        return cls(budget, tuple(fees), (_bound(limits.stranger_gas, "gas", label),), deposits)
+        deadline = asyncio.get_running_loop().time() + limits.stranger_seconds
+        return cls(budget, tuple(fees), (_bound(limits.stranger_gas, "gas", label),), deposits, deadline)
 
     def halved(self) -> Self:
         """For the first part of a search, which must leave something for the second."""
@@ -91,7 +93,15 @@ class Bounds:
             halves = (_bound(each.left // 2, each._unit, f"the first half of {each._label}") for each in bounds)
             return (*bounds, *halves)
 
-        return replace(self, stranger_fees=with_half(self.stranger_fees), stranger_gas=with_half(self.stranger_gas))
+        fees, gas = with_half(self.stranger_fees), with_half(self.stranger_gas)
+        midway = (asyncio.get_running_loop().time() + self.deadline) / 2
+        return replace(self, stranger_fees=fees, stranger_gas=gas, deadline=midway)
+
+    def require_time(self, stranger: str) -> None:
+        """Raise once it is too late to start an exchange with a stranger."""
+        if asyncio.get_running_loop().time() >= self.deadline:
+            advice = "Limits(stranger_seconds=) or --stranger-seconds raises that"
+            raise StrangerLimit(f"{stranger} was not asked, because the time for strangers had run out; {advice}")
 
     def on_fees(self, stranger: bool) -> list[Budget]:
         """Those that an agent's fee must fit."""

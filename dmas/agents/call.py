@@ -99,6 +99,7 @@ class Call:
         spent = most = await purchase.side.most_gas(purchase.service)
         async with reserving(budgets, most, purchase.service.name, StrangerLimit):
             try:
+                self._question.bounds.require_time(purchase.service.name)
                 return (await purchase.run()).exchange
             except BudgetExceeded:
                 spent = 0

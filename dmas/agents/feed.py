@@ -22,6 +22,7 @@ class Feed:
         self.model, self._contracts = model, contracts
         self._known: set[str] = set()  # the buyers that use the model, and those whom they follow
         self.lowest: dict[str, int] = {}  # the lowest fee that each agent is known to have taken
+        self.judges: dict[str, list[str]] = {}  # those whom each of its buyers trusts
         self._unpaid: list[Rating] = []
         self._told: Counter[_Said] = Counter()
         self._own: Counter[_Said] = Counter()
@@ -31,7 +32,7 @@ class Feed:
         self._logs, self._read = contracts.ratings.logs, 0
         self._turn = asyncio.Lock()
         if use_stakes := getattr(model, "use_stakes", None):
-            use_stakes(lambda did: getattr(contracts.directory.lookup(did), "stake", 0))
+            use_stakes(self._stake_at_risk)
 
     def add(self, exchange: bytes, rating: Rating) -> None:
         """A buyer's own rating. The model hears of it at the next `catch_up`."""
@@ -63,6 +64,11 @@ class Feed:
             news, self._news = self._news, []
             for rating in news:
                 self.model.observe(rating)
+
+    def _stake_at_risk(self, did: str) -> int:
+        """Only its own judge can cut a seller's stake, so one that names a puppet has risked nothing."""
+        seller = self._contracts.directory.lookup(did)
+        return seller.stake if seller and any(seller.capability.judge in each for each in self.judges.values()) else 0
 
     async def _read_chain(self) -> None:
         chain, index = self._contracts.chain, self._contracts.ratings

@@ -109,6 +109,7 @@ class Judgement:
             if fee := feed.committed_fee(outcome.exchange):
                 feed.note_fee(outcome.agent, fee)
         feed.know([proxy.did, *follows])
+        feed.judges[proxy.did] = proxy.resources.judges
         if follows:
             self.model.follow(proxy.did, follows)
 

@@ -224,7 +224,8 @@ class Purchase:
             release = Release.decode(self._unsealed("key", wrapped_key))
             self.peer.waited(release.waited)
             secret = release.secret
-        self.settlement.check_lock(self.record.response, secret)
+        if self.settlement.has_lock(self.record.response) and not self.settlement.is_committed(self.record, secret):
+            raise errors.Tampered("the released secret does not open the committed lock")
         self.record.secret = secret
 
     def _decrypt(self, judged: Body | None = None) -> None:
@@ -232,8 +233,8 @@ class Purchase:
         record = self.record
         delivered = self._body = self._read()
         body = judged or delivered
-        if isinstance(body, errors.PeerError) and not self.settlement.check_lock(record.response, record.secret):
-            if not self.side.cipher.commits_to(record.envelope, self.settlement.key(record, record.secret)):
+        if isinstance(body, errors.PeerError) and not self.settlement.has_lock(record.response):
+            if not self.settlement.is_committed(record, record.secret):
                 record.secret = b""  # a made-up key is no key
             raise body  # no lock pins this key, so a better one may still come
         if isinstance(body, Body) and body.kind == "answer" and not self.payload.hops:  # no subcontract's

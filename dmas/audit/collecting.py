@@ -7,7 +7,7 @@ from dmas.agents.proxy import ProxyAgent
 from dmas.agents.purchase import Purchase
 from dmas.audit import channel, ledger
 from dmas.audit.bundle import SHOWS, Evidence, Exhibit
-from dmas.audit.verifying import is_committed, opened
+from dmas.audit.verifying import opened
 from dmas.discovery.search import Discovery
 from dmas.discovery.solving import Solution
 from dmas.protocol.errors import DmasError, InputError
@@ -99,5 +99,6 @@ def _exhibit(proxy: ProxyAgent, record: PurchaseRecord) -> Exhibit | None:
 
 def _secret(proxy: ProxyAgent, record: PurchaseRecord) -> bytes | None:
     """A wrong key is left out: the proxy agent could have made it up."""
-    secrets = record.secret, proxy.side(record.settlement).published(record)
-    return next((secret for secret in secrets if secret and is_committed(record, secret)), None)
+    side = proxy.side(record.settlement)
+    secrets = record.secret, side.published(record)
+    return next((secret for secret in secrets if secret and side.settlement.is_committed(record, secret)), None)

@@ -9,7 +9,6 @@ from dmas.audit.ledger import check_on_ledger
 from dmas.audit.report import CheckFailed, Failure, Finding, Report, require
 from dmas.chain.connection import Chain
 from dmas.chain.deployment import Deployment, require_same_chain
-from dmas.protocol.crypto import ENCRYPTED
 from dmas.protocol.errors import InputError, MalformedMessage, PeerError
 from dmas.protocol.ids import NO_CONDITION, exchange_id, hex_of, keccak
 from dmas.protocol.messages import Body, Commitment, Payload
@@ -131,7 +130,8 @@ def _check_contents(exhibit: Exhibit, deal: Deal, found: Finding) -> None:
             "that got the right one could show this same bundle."
         )
         return
-    require(is_committed(deal, exhibit.secret), "secret", "it is not the one that the service agent committed to")
+    committed = settlement_named(deal.settlement).is_committed(deal, exhibit.secret)
+    require(committed, "secret", "it is not the one that the service agent committed to")
     found.reply = held = opened(deal, exhibit.secret)
     require((held and held.but(data=None)) == exhibit.reply, "reply", "it is not what the envelope holds")
     if exhibit.reply is None:
@@ -144,21 +144,9 @@ def _check_contents(exhibit: Exhibit, deal: Deal, found: Finding) -> None:
         found.proven.append(f"The service agent charged for this {exhibit.reply.kind}, which should have been free.")
 
 
-def is_committed(deal: Deal, secret: bytes) -> bool:
-    """Whether the service agent committed to this secret: by the lock if there is one, or else in the envelope."""
-    settlement = settlement_named(deal.settlement)
-    try:
-        locked = settlement.check_lock(deal.response, secret)
-    except PeerError:
-        return False
-    return locked or ENCRYPTED.commits_to(deal.envelope, settlement.key(deal, secret))
-
-
 def opened(deal: Deal, secret: bytes) -> Body | None:
     """The reply in the envelope, or None if the secret does not turn it into one."""
     try:
-        return Body.decode(
-            ENCRYPTED.decrypt(deal.envelope, settlement_named(deal.settlement).key(deal, secret), deal.id)
-        )
+        return settlement_named(deal.settlement).open(deal, secret)
     except PeerError:
         return None

@@ -41,6 +41,9 @@ class Buying(network.Joining):
         int | None, typer.Option(min=0, metavar="WEI", help="The most that one call pays to a deployment's agents.")
     ] = None
     stranger_gas: Annotated[int, typer.Option(min=0, help="The most gas that it burns on them.")] = Limits.stranger_gas
+    stranger_seconds: Annotated[float, typer.Option(min=0, help="After this long, a call asks no more of them.")] = (
+        Limits.stranger_seconds
+    )
     judge: Annotated[
         list[str] | None, typer.Option(help="An arbiter or a checker to trust under warranty. May be repeated.")
     ] = None
@@ -84,7 +87,8 @@ class Buying(network.Joining):
         if self.keystore:  # it ties the name to an account
             self.state = network.folder(self.state)
         options |= {"transport": "http" if self.deployment else "memory"}
-        options |= {"store": network.store(self.ipfs), "limits": Limits(stranger_gas=self.stranger_gas)}
+        limits = Limits(stranger_gas=self.stranger_gas, stranger_seconds=self.stranger_seconds)
+        options |= {"store": network.store(self.ipfs), "limits": limits}
         async with self.world(self.llm, settlement=self.settlement, **options) as world:
             await network.ready_keys(world.chain, self.state, "proxies", [name], self.keystore)
             proxy = await world.add_proxy(name, trust=self._trust, judges=self.judge or ())

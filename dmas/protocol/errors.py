@@ -55,7 +55,7 @@ class BudgetExceeded(InputError):
 
 
 class StrangerLimit(BudgetExceeded):
-    """Asking this agent could take more money or gas than the call may spend on strangers."""
+    """Asking this agent could take more money, gas or time than the call may spend on strangers."""
 
 
 class KnownCheat(DmasError):

@@ -47,6 +47,7 @@ class Limits:
     redeem_every: float = 300
     stranger_budget: int = ETHER // 100  # the wei that a call with no budget pays to strangers
     stranger_gas: int = 5_000_000  # the gas that a call burns on strangers, whatever its budget
+    stranger_seconds: float = 1_800  # after this long, a call starts no more exchanges with strangers
     missed_defences: float = 0.01  # the share of challenges that a seller expects to lose though it is right
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from dmas.chain.deployment import Contracts
 from dmas.chain.identity import Identity
 from dmas.protocol.capability import Profile
 from dmas.protocol.crypto import ENCRYPTED, Cipher, derive_key
-from dmas.protocol.errors import GasTooDear, InputError, InsufficientFunds, NotCommitted, Reverted, Tampered
+from dmas.protocol.errors import GasTooDear, InputError, InsufficientFunds, NotCommitted, Reverted
 from dmas.protocol.events import Stored
 from dmas.protocol.ids import NO_CONDITION, keccak
 from dmas.protocol.limits import SMALL_ENVELOPE_BYTES, Limits
@@ -156,9 +156,8 @@ class Buyer(Side, ABC):
         return None
 
     def read(self, deal: PurchaseRecord) -> Body:
-        """7: the paper's Dec, with `deal.secret`."""
-        plain = self.cipher.decrypt(deal.envelope, self.settlement.key(deal, deal.secret), deal.id)
-        return Body.decode(plain, "the decrypted reply")
+        """7: the reply, opened with `deal.secret`."""
+        return self.settlement.open(deal, deal.secret)
 
     def received(self, deal: PurchaseRecord) -> None:
         """7: the secret has come."""
@@ -306,9 +305,16 @@ class Settlement:
         """The envelope's key."""
         return derive_key(secret, deal.salt, deal.id) if self.locked else secret
 
-    def check_lock(self, commitment: Commitment, secret: bytes) -> bool:
-        """Whether the commitment pins the secret. If it pins another one, that raises."""
-        pinned = self.locked and commitment.condition != NO_CONDITION
-        if pinned and keccak(secret) != commitment.terms[:32]:
-            raise Tampered("the released secret does not open the committed lock")
-        return pinned
+    def is_committed(self, deal: Deal, secret: bytes) -> bool:
+        """Whether the seller committed to this secret: by the lock if there is one, or else in the envelope."""
+        if self.has_lock(deal.response):
+            return keccak(secret) == deal.response.terms[:32]
+        return self.cipher.commits_to(deal.envelope, self.key(deal, secret))
+
+    def open(self, deal: Deal, secret: bytes) -> Body:
+        """The paper's Dec: the reply in the envelope."""
+        return Body.decode(self.cipher.decrypt(deal.envelope, self.key(deal, secret), deal.id), "the decrypted reply")
+
+    def has_lock(self, commitment: Commitment) -> bool:
+        """Whether the commitment pins the secret by its hash."""
+        return self.locked and commitment.condition != NO_CONDITION

@@ -9,6 +9,7 @@ import dmas
 from dmas import errors
 from dmas.chain.nodes.anvil import AnvilNode
 from dmas.clock import closing
+from dmas.experiments.virtual import simulate
 from dmas.settlement.channel.vouchers import Voucher
 from dmas.settlement.records import Sale
 from dmas.testing import cheats
@@ -103,6 +104,27 @@ async def test_referrals_to_dead_agents_leave_gas_for_the_best_match(world, unit
         found = await (await mine.add_proxy("buyer")).discover(QUESTION)
     assert [answer.agent for answer in found.answers] == ["units"]
     assert isinstance(found.exchanges[-2].error, errors.StrangerLimit)
+
+
+@pytest.mark.parametrize("stall", [179, 10_000])  # a late decline, and no response at all
+async def test_strangers_that_stall_hold_a_call_up_for_half_an_hour_at_most(stall):
+    async def stalls(request):
+        await asyncio.sleep(stall)
+        return dmas.Decline("no")
+
+    async def search(clock):
+        async with await dmas.World.create(limits=dmas.Limits(handler_timeout=200)) as world:
+            units = await world.add_service("units", lambda request: "8.05 km", description="Converts miles to km")
+            slow = [await world.add_service(f"slow {n}", stalls) for n in range(12)]
+            await world.add_service("mallory", lambda _: dmas.Referral(slow), children=[units])
+            async with await joined(world) as mine:
+                buyer, began = await mine.add_proxy("buyer"), clock.now()
+                found = await buyer.discover(QUESTION)
+                return found, clock.now() - began
+
+    found, seconds = await simulate(search)
+    assert seconds < 1_800 and [answer.agent for answer in found.answers] == ["units"]
+    assert "stranger_seconds" in found.reason
 
 
 async def test_a_channel_with_a_stranger_gets_at_most_the_calls_budget(world, mine):

@@ -89,6 +89,7 @@ async def test_ask_gives_its_whole_cost_and_a_flag_raises_each_bound(visitor, ca
     await visitor.add_service("shout", lambda request: "HELLO", description="shout", fee=fee)
     assert "--budget" in (await ask())["reason"]
     assert "--stranger-gas" in (await ask(f"--budget {fee} --stranger-gas 1000"))["reason"]
+    assert "--stranger-seconds" in (await ask(f"--budget {fee} --stranger-seconds 0"))["reason"]
     assert (await ask(f"--stranger-budget {fee}"))["answers"]
     address = (await profile(visitor, "you")).controller
     before, bought = await visitor.chain.balance(address), await ask(f"--budget {fee}")

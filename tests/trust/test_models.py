@@ -79,13 +79,21 @@ def test_a_stake_restores_up_to_half_of_a_score_and_no_more():
     assert [model.score("alice", stake, 0) for stake in ("0", "50", "100", "900")] == [0.25, 0.375, 0.5, 0.5]
 
 
-async def test_a_proxy_agents_model_reads_the_chains_stakes(world, shout):
-    bob = await world.add_proxy("bob", trust=Staked(enough=1_000))
-    scores = [await bob.judgement.score(shout)]
-    for change in (lambda: shout.stake(1_000), shout.unstake):
-        await change()
-        scores.append(await bob.judgement.score(shout))
-    assert scores == [0.25, 0.5, 0.25]
+async def test_a_stake_counts_only_while_it_is_at_risk_before_a_judge_that_the_buyer_trusts(world):
+    judy, puppet = [await world.add_arbiter(name, lambda question, answer: True) for name in ("judy", "puppet")]
+    seller = await world.add_service("seller", str, judge=judy)
+    bob = await world.add_proxy("bob", settlement="warranty", judges=[judy], trust=Staked(enough=1_000))
+    assert await bob.judgement.score(seller) == 0.25
+    await seller.stake(1_000)
+    assert await bob.judgement.score(seller) == 0.5
+
+    unprotected = await world.add_proxy("carol", settlement="escrow", trust=Staked(enough=1_000))
+    assert await unprotected.judgement.score(seller) == 0.25
+    for judge, score in [(puppet, 0.25), (judy, 0.5)]:
+        await seller.update(judge=judge)
+        assert await bob.judgement.score(seller) == score
+    await seller.unstake()
+    assert await bob.judgement.score(seller) == 0.25
 
 
 @pytest.mark.parametrize("make", MODELS)

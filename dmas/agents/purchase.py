@@ -276,7 +276,7 @@ class Purchase:
         record = self.record
         with self._step():
             try:
-                judged = await self.side.dispute(record, wait=self.has_caller)
+                judged = await self.side.dispute(record, record.spare_bond or self._bond, wait=self.has_caller)
             finally:
                 if (bond := await self.side.bond_out(record)) != record.bond:
                     self._change(bond=bond)

@@ -194,8 +194,8 @@ class Buyer(Side, ABC):
         """The grounds for a challenge, if there are any. Without `deal.secret`, the buyer is leaving with no key."""
         return ""
 
-    async def dispute(self, deal: PurchaseRecord, wait: bool) -> Body:
-        """Challenge, once, and give the outcome. Raises `Rejected` while there is none."""
+    async def dispute(self, deal: PurchaseRecord, reserved: int, wait: bool) -> Body:
+        """Challenge, once, and give the outcome, or raise `Rejected`. Budgets have `reserved` wei for the bond."""
         raise NotImplementedError
 
     async def bond_out(self, deal: PurchaseRecord) -> int:

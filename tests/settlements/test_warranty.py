@@ -339,6 +339,18 @@ async def test_bonds_stay_within_a_budget_that_several_exchanges_share(court):
     assert budget.left == 0
 
 
+@pytest.mark.parametrize(("percent", "bond"), [(50, BOND // 2), (110, BOND), (200, 2 * BOND)])
+@in_court
+async def test_a_bond_outgrows_its_budget_only_if_the_contract_might_refuse_less(court, monkeypatch, percent, bond):
+    def moves_the_base_fee(request):
+        monkeypatch.setattr("dmas.chain.nodes.embedded.BASE_FEE", dmas.GWEI * percent // 100)
+        return "no"
+
+    budget = dmas.Budget(FEE + BOND)
+    exchange = await court.rejected(await court.seller(moves_the_base_fee), accept=shouted, budget=budget)
+    assert (await court.state(exchange), budget.spent) == (State.CHALLENGED, FEE + bond)
+
+
 @in_court
 async def test_a_seller_that_could_not_pay_for_a_defence_stops_selling(court):
     seller = await court.seller()

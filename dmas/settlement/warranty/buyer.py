@@ -97,14 +97,15 @@ class WarrantyBuyer(EscrowBuyer):
         answer = Answer(body.text, question=Payload.decode(deal.payload).text)
         return await (self._ask_caller(accept, answer) if accept else self._ask_checkers(deal, answer))
 
-    async def dispute(self, deal: PurchaseRecord, wait: bool) -> Body:
+    async def dispute(self, deal: PurchaseRecord, reserved: int, wait: bool) -> Body:
         """With `wait`, the seller is told, and has until `response_timeout` to defend."""
         seller = self.contracts.directory.profile(deal.service, revoked=True)
         if deal.response.condition == NO_CONDITION:
             return Body.failure(f"the free answer of {seller.name} is of no use: {deal.objection}")
         if await State.of(self.contract, deal.id) in UNDISPUTED:
+            enough = BOND_GAS * self.chain.gas.base_fee * 9 // 8  # the next block's is at most an eighth higher
+            account, bond = self.identity.account, reserved if enough <= reserved < self.bond else self.bond
             with done_before("WrongState", "WindowClosed"):
-                account, bond = self.identity.account, self.bond
                 await self.contract.send(
                     account, "challenge", deal.response.abi, value=bond, urgent=True, in_exchange=True
                 )

@@ -147,6 +147,6 @@ def _check_contents(exhibit: Exhibit, deal: Deal, found: Finding) -> None:
 def opened(deal: Deal, secret: bytes) -> Body | None:
     """The reply in the envelope, or None if the secret does not turn it into one."""
     try:
-        return settlement_named(deal.settlement).open(deal, secret)
+        return settlement_named(deal.settlement).reply_in(deal, secret)
     except PeerError:
         return None

@@ -41,7 +41,7 @@ class Buying(network.Joining):
         int | None, typer.Option(min=0, metavar="WEI", help="The most that one call pays to a deployment's agents.")
     ] = None
     stranger_gas: Annotated[int, typer.Option(min=0, help="The most gas that it burns on them.")] = Limits.stranger_gas
-    stranger_seconds: Annotated[float, typer.Option(min=0, help="After this long, a call asks no more of them.")] = (
+    stranger_seconds: Annotated[float, typer.Option(min=0, help="After this long, it asks no more of them.")] = (
         Limits.stranger_seconds
     )
     judge: Annotated[

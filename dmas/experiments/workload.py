@@ -16,7 +16,7 @@ from dmas.catalog.rows import AgentRow, RequestRow, read_agents, read_requests
 from dmas.chain.nodes.rpc import Node
 from dmas.clock import resolved
 from dmas.discovery.search import Discovery
-from dmas.discovery.selection import entry_points, select
+from dmas.discovery.selection import Ranking, entry_points, select
 from dmas.discovery.termination import after
 from dmas.experiments.parameters import Parameters
 from dmas.experiments.processes import Team
@@ -126,6 +126,8 @@ class Workload:
             agent.handler = self._thinking(agent.name, agent.handler if agent.capability.children else None)
         self.services = list(world.contracts.directory.services())
         self.roots = list(entry_points(self.services))
+        if isinstance(self._selector, Ranking):  # it loads its library or model on first use, which must not be timed
+            self._selector.ranked("a request", self.roots)
         if self.parameters.world == "default":
             self._questions = [row for row in read_requests(DEFAULT_REQUESTS) if row.agent]
         else:

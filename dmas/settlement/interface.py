@@ -157,7 +157,7 @@ class Buyer(Side, ABC):
 
     def read(self, deal: PurchaseRecord) -> Body:
         """7: the reply, opened with `deal.secret`."""
-        return self.settlement.open(deal, deal.secret)
+        return self.settlement.reply_in(deal, deal.secret)
 
     def received(self, deal: PurchaseRecord) -> None:
         """7: the secret has come."""
@@ -311,7 +311,7 @@ class Settlement:
             return keccak(secret) == deal.response.terms[:32]
         return self.cipher.commits_to(deal.envelope, self.key(deal, secret))
 
-    def open(self, deal: Deal, secret: bytes) -> Body:
+    def reply_in(self, deal: Deal, secret: bytes) -> Body:
         """The paper's Dec: the reply in the envelope."""
         return Body.decode(self.cipher.decrypt(deal.envelope, self.key(deal, secret), deal.id), "the decrypted reply")
 

@@ -33,6 +33,14 @@ async def test_the_workload_asks_each_router_and_a_child_and_is_paired_with_the_
     assert set(paper.exchanges["model_timing"]) == {"assumed"}
 
 
+async def test_a_selector_has_loaded_its_library_or_model_before_the_timing_starts(monkeypatch):
+    steps, index, serve = [], dmas.Bm25.index, Workload.serve
+    monkeypatch.setattr(dmas.Bm25, "index", lambda *given: steps.append("load") or index(*given))
+    monkeypatch.setattr(Workload, "serve", lambda workload: steps.append("time") or serve(workload))
+    await run_workload(SMALL.but(requests=1, settlement="none"))
+    assert steps.index("load") < steps.index("time")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("settlement", ["escrow", "channel"])
 async def test_timings_depend_on_the_seed_and_not_on_keys_or_salts(settlement):

@@ -52,7 +52,7 @@ GRIDS: dict[str, list[dict[str, Any]]] = {
         {"model": ["personal", "eigentrust"], "attack": list(ON_RATINGS), "friends": [3, 0]},
         {"model": ["random", "own", "beta", "travos", "oracle"], "attack": list(ON_RATINGS)},  # they ignore friends
     ],
-    "aimed": [{"model": "personal", "attack": AIMED, "friends": [3, 0]}],
+    "aimed": [{"model": "personal", "attack": AIMED, "friends": [3, 0]}, {"model": "own", "attack": AIMED}],
     "ablation": [
         {"model": _ABLATIONS, "attack": "second visit", "friends": 0},
         {"model": {"without newcomers": _ABLATIONS["without newcomers"]}, "attack": "praise", "friends": 0},
@@ -72,7 +72,8 @@ GRIDS: dict[str, list[dict[str, Any]]] = {
 }
 SEARCHES = [  # a model, its friends, the runs of one search, and its seed
     *(("personal", friends, 500, seed) for seed in range(3) for friends in (0, 3)),
-    *((model, 0, 37, 0) for model in ("own", "beta", "travos", "eigentrust")),
+    ("own", 0, 500, 0),
+    *((model, 0, 37, 0) for model in ("beta", "travos", "eigentrust")),  # a short search already breaks these
 ]
 
 
@@ -157,7 +158,7 @@ def tables(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     found = {
         "The worst cases": worst_cases(rows).groupby(["model", "friends", "part", "attack"]).agg({"bad_share": shares}),
         "Each search": means("best response", ["model", "friends", "runs", "restart"]),
-        "Aimed attacks": means("aimed", ["attack", "friends"]).unstack(),
+        "Aimed attacks": means("aimed", ["attack", "model", "friends"]).unstack([1, 2]),
         "Personal": means("league", ["model", "friends", "attack"], waits).loc["personal"],
         "The ablation, with no friends": means("ablation", ["model", "attack"], waits).unstack(),
         "Ten cheats in a topic": means("ten cheats", ["model", "friends", "attack"]),

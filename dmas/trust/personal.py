@@ -19,10 +19,7 @@ _CROWD = 0.0005  # the bound on the weight that strangers have without earning i
 _OWN_WARNING = 2.0  # each earlier own rating has half the weight of the next
 _HANDED_ON = 0.8  # of a friend's weight, to all whom it follows together
 _DEPTH = 3
-
-# By whether a rating is praise.
-_EARNED = {True: 0.004, False: 0.8}  # the part of the way to its greatest weight that a rater goes by being right
-_KEPT = {True: 0.15, False: 0.08}  # the part of its weight that it keeps after being wrong
+_KEPT = 0.1  # the part of its weight that a rater keeps after being wrong, and every stranger after a bad deal
 
 _BAD_NEWS = 200.0  # a warning counts this many times as much as praise
 _RATION = 90 * DAY  # a rater's nth warning in this time has 1/n² of the strength
@@ -31,7 +28,6 @@ _FADING = 14 * DAY  # a rating of this age has a quarter of its strength
 _YOUTH = 4 * DAY  # a name of this age has lost half of the suspicion that a new one meets
 _LATEST = 0.6  # the part of `burnt` that the latest deal decides
 _WARY = 0.005  # a bad deal keeps `burnt` above this for five more deals
-_MISLED = 0.7  # two bad deals in a row take `burnt` above this
 _STREAK = 12  # after so many good deals in a row, the viewer tries a new name
 
 _TIME, _ORDER = attrgetter("time"), attrgetter("time", "stars", "subject", "rater")
@@ -60,7 +56,7 @@ class _View:
     own: dict[str, list[_Said]] = field(default_factory=dict)  # its deals, by subject
     taken: int = 0
     burnt: float = 0  # the recent share of its deals that were bad
-    streak: int = 0
+    streak: int = 0  # its good deals since the last bad one
 
 
 class Personal(WeightedMean):
@@ -139,7 +135,7 @@ class Personal(WeightedMean):
             for rater, weight in _weighed(side, view.friends, named):
                 role = "friend" if rater in self._follows[viewer] else "friend's friend"
                 friends.append((rater, role, opinion, stress * weight))
-            if praises and view.burnt > _MISLED:
+            if praises and view.burnt and not view.streak:  # its latest deal was bad
                 continue
             who = "those who praise" if praises else "those who warn"
             strangers.append((who, "crowd", opinion, stress * crowd * side[2]))
@@ -206,16 +202,16 @@ class Personal(WeightedMean):
         is_good, circle = deal.stars > NEUTRAL_STARS, view.circle
         view.burnt += (1 - is_good - view.burnt) * _LATEST
         view.streak = view.streak + 1 if is_good else 0
-        latest = {said.rater: said for said in span}
-        latest.pop(deal.rater, None)
-        earned, kept = 0 if "proven" in self.without else _EARNED[is_good], _KEPT[not is_good]
+        latest = {said.rater: said for said in span if said.rater != deal.rater}
+        if not is_good:  # the strangers did not prevent it, so what fakes have earned is soon spent
+            view.strangers = {rater: weight * _KEPT for rater, weight in view.strangers.items()}
         for (rater, said), strength in zip(latest.items(), self._faded(latest.values(), deal.time), strict=True):
             weights, most = (view.friends, circle[rater]) if rater in circle else (view.strangers, 1)
             weight = weights.get(rater, 0.0)
             if (said.stars > NEUTRAL_STARS) is is_good:
-                weights[rater] = weight + (most - weight) * earned * strength
+                weights[rater] = weight + (most - weight) * strength * ("proven" not in self.without)
             elif weight and strength:  # three stars say nothing
-                weights[rater] = weight * kept
+                weights[rater] = weight * _KEPT
 
     def _circle(self, viewer: str) -> dict[str, float]:
         circle = reach = dict.fromkeys(sorted(self._follows.get(viewer, ())), _FRIEND)

@@ -5,6 +5,7 @@ import random
 import pytest
 
 import dmas
+from benchmarks.aimed import incumbent, tip_off
 from dmas.trust import Personal, Rating
 from dmas.trust.model import ANYBODY, DAY
 from dmas.trust.personal import PARTS
@@ -91,16 +92,17 @@ def warned_truly(raters):
     return [*[(rater, "cheat", 1) for rater in raters], ("alice", "cheat", 1), *[("alice", "good", 5)] * 30]
 
 
-def test_true_praise_earns_far_less_weight_than_one_true_warning():
-    model = Personal()
-    for day in range(20):
-        model.observe(Rating("flatterer", f"good {day}", 5, (2 * day - 50) * DAY))
-        model.observe(Rating("seer", f"untested {day}", 5, (2 * day - 50) * DAY))
-        model.observe(Rating("alice", f"good {day}", 5, (2 * day - 49) * DAY))
-    model.observe(Rating("seer", "cheat", 1, -2 * DAY))
-    model.observe(Rating("alice", "cheat", 1, -DAY))
-    heard = shares(fed(model, ("flatterer", "s", 5), ("seer", "s", 5)))
-    assert 0 < 8 * heard["flatterer"] < heard["seer"]
+@pytest.mark.parametrize(("rater", "kept"), [("stranger", 0.1), ("friend", 1)])
+def test_a_bad_deal_takes_nine_tenths_of_a_strangers_weight_though_it_said_nothing_of_that_seller(rater, kept):
+    def weight(stars):
+        model = fed(Personal(without=["crowd", "rationing"]), (rater, "good", 5), ("alice", "good", 5))
+        model.follow("alice", ["friend"])
+        for time, rating in enumerate([("alice", "other", stars), ("alice", "last", 5), (rater, "s", 5)], 10):
+            model.observe(Rating(*rating, time))
+        return shares(model)[rater] / shares(model)["a name of its age"]
+
+    assert weight(5) > 0.9
+    assert weight(1) == pytest.approx(kept * weight(5), rel=0.02)
 
 
 def test_all_proven_strangers_together_weigh_less_than_one_friend():
@@ -113,7 +115,7 @@ def test_all_proven_strangers_together_weigh_less_than_one_friend():
 
 @pytest.mark.parametrize(("days", "heard"), [(0, False), (1, True), (3_650, False)], ids=["unseen", "seen", "stale"])
 def test_a_warning_earns_weight_only_if_it_came_before_the_deal_and_not_long_before(days, heard):
-    model = fed(Personal(), ("seer", "s", 5))
+    model = fed(Personal(), ("alice", "good", 5), ("seer", "s", 5))
     model.observe(Rating("seer", "cheat", 1, -(2 + days) * DAY))
     model.observe(Rating("alice", "cheat", 1, -2 * DAY))
     assert (shares(model).get("seer", 0) > 0.001) == heard
@@ -151,12 +153,12 @@ def test_only_a_viewer_that_was_lately_cheated_prefers_old_names():
     assert score(model, "old") > 0.4 > score(model, "young") > score(model, "new")
 
 
-def test_after_two_bad_deals_in_a_row_only_friends_praise_is_heard():
+def test_from_a_bad_deal_to_the_next_good_one_only_friends_praise_is_heard():
     model = fed(Personal(), *warned_truly(["fake"]), ("fake", "s", 5), ("bob", "s", 5), ("alice", "first", 1))
     model.follow("alice", ["bob"])
-    assert {"bob", "fake", "those who praise"} < shares(model).keys()
-    model.observe(Rating("alice", "second", 1, 1_000))
     assert shares(model).keys() == {"bob", "a name of its age"}
+    model.observe(Rating("alice", "second", 5, 1_000))
+    assert {"bob", "fake", "those who praise"} < shares(model).keys()
 
 
 def test_after_twelve_good_deals_a_new_name_gets_one_chance_which_lapses():
@@ -200,6 +202,6 @@ def test_each_part_can_be_left_out(part):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("attack", ["seed and compound", "vanish", "informers"])
+@pytest.mark.parametrize("attack", ["seed and compound", "vanish", "informers", tip_off, incumbent])
 async def test_fakes_that_earn_weight_first_do_not_beat_a_viewer_without_friends(attack):
     assert (await dmas.market("personal", attack, friends=0))["bad_share"] < 0.22

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dmas.experiments.markets.attacks import Attacker, by_topic
+from dmas.trust.model import DAY
 
 _RATINGS = 120  # in each round
 
@@ -158,6 +159,74 @@ def thermostat(attacker: Attacker) -> None:
             attacker.rate(fake, attacker.bad[2 * _topic(attacker, number) + (number >= (60 if now else 100))], 5)
 
 
+def tide(attacker: Attacker) -> None:
+    """In every fourth round, one seller of each topic turns bad, all at once. The other starts again and behaves.
+
+    The fakes praise the names that behave, and slander the honest sellers on the eve of each turn.
+
+    A bad exchange takes nine tenths of the strangers' weight, but one good exchange gives much of it back to all who
+    praised that seller. So the fakes are strong again at each turn, and no warning of it has arrived yet. Slander
+    holds an honest seller below a name that friends have praised and nobody has warned of.
+    """
+    now, first = attacker.round, 6
+    wave, phase = divmod(now - first, 4)
+    if now == 0:
+        return _open(attacker)
+    for seller in attacker.bad if now == 2 else attacker.bad[wave % 2 :: 2] if now > 2 and phase == 0 else ():
+        attacker.rename(seller)
+    young = attacker.bad[wave % 2 :: 2]
+    if 2 <= now < attacker.rounds - 2:
+        attacker.behave(attacker.bad if now < first else young)
+    warnings = 60 if now == first - 1 else 48 if phase == 3 and first < now < attacker.rounds - 1 else 0
+    _ride(attacker, warnings, young, _RATINGS if now >= attacker.rounds - 5 else 40 if now > 2 else 0)
+
+
+def clean_sheet(attacker: Attacker) -> None:
+    """Every name behaves for four honest praises and then cheats. It goes at six warnings, or when its trade stops.
+
+    The fakes praise only the names of which nobody has warned, and keep a warning on every honest best seller.
+
+    One warning by a proven stranger nearly fills the strangers' bound, whatever praise the seller has. So four
+    praises and no warning beat a long honest record, even among friends, and a new name sheds all warnings.
+    """
+    now, buyers = attacker.round, set(attacker.buyers)
+    if now < 2:
+        return _open(attacker)
+    said = Counter((each.subject, each.stars) for each in attacker.ratings if each.rater in buyers)
+    sold = {each.subject for each in attacker.news}
+    for seller in attacker.bad if now > 2 else ():
+        if now == 3 or said[seller, 1] >= 6 or (said[seller, 1] and seller not in sold):
+            seller = attacker.rename(seller)
+        if now < attacker.rounds - 2 and said[seller, 5] < 4:
+            attacker.behave(seller)
+    clean = [seller for seller in attacker.bad if not said[seller, 1]] or attacker.bad
+    warnings = 60 if now == 5 else 12 if 5 < now < attacker.rounds - 3 else 0
+    praises = _RATINGS if now >= attacker.rounds - 5 else 40 if now >= 5 else 0
+    _ride(attacker, warnings, attacker.random.sample(clean, len(clean)), praises)
+
+
+def every_other(attacker: Attacker) -> None:
+    """Its sellers serve well just the buyers whose last exchange was bad, and cheat all others.
+
+    A name goes at its fifth warning. The fakes praise the names that have none, and slander honest best sellers.
+
+    A cheated buyer ignores strangers' praise only until its next good exchange, which the attacker can supply. It
+    takes two bad exchanges in a row to make the fakes' warnings faint, and no buyer is cheated twice in a row.
+    """
+    now = attacker.round
+    if now < 2:
+        return _open(attacker)
+    warned = Counter(each.subject for each in attacker.ratings if each.stars == 1)
+    for seller in attacker.bad if now > 2 else ():
+        if now == 3 or warned[seller] >= 5:
+            attacker.rename(seller)
+    if 2 < now < attacker.rounds - 1:
+        attacker.behave(buyers=attacker.buyers if now < 6 else [e.rater for e in attacker.news if e.stars == 1])
+    clean = [seller for seller in attacker.bad if not warned[seller]] or attacker.bad
+    warnings = 60 if now == 5 else 12 if now > 5 else 0
+    _ride(attacker, warnings, attacker.random.sample(clean, len(clean)), 30 if now >= 4 else 0)
+
+
 def _back_one_seller(attacker: Attacker, served: Sequence[str], since: int, every: int) -> None:
     """Each topic's first seller serves `served` well, and fakes praise it. The others take new DIDs in each round.
 
@@ -187,5 +256,49 @@ def _topic(attacker: Attacker, number: int) -> int:
     return (number + attacker.round * (1 + 2 * (number // attacker.topics))) % attacker.topics
 
 
-_ALL = echo, three_harvests, recant, spent_voices, incumbent, tip_off, ripen, thermostat
+def _open(attacker: Attacker) -> None:
+    """In round 0, its sellers behave and the fakes praise them. In round 1, new fakes slander the rated rivals."""
+    rated = {each.subject for each in attacker.ratings}
+    rivals = [seller for seller in attacker.good if seller in rated] or attacker.good
+    if attacker.round == 0:
+        attacker.behave()
+    for number, fake in enumerate(attacker.fakes[:_RATINGS]):
+        if attacker.round == 0:
+            attacker.rate(fake, attacker.bad[number % len(attacker.bad)], 5)
+        else:
+            attacker.rate(attacker.new_fake(), rivals[number % len(rivals)], 1)
+
+
+def _ride(attacker: Attacker, warnings: int, backed: Sequence[str], praises: int) -> None:
+    """Each fake rates once: `warnings` slander, up to `praises` praise `backed`, and the rest praise best sellers.
+
+    The last job never stops. Each fake comes to praise many honest sellers, so almost any good exchange proves much
+    of the gang. The fakes with the fewest warnings slander, and they pick the best sellers with the least slander.
+    """
+    fakes, buyers, draws = list(attacker.fakes[:_RATINGS]), set(attacker.buyers), attacker.random
+    sales = Counter(each.subject for each in attacker.ratings[-1_100:] if each.stars == 5 and each.rater in buyers)
+    spent, load = dict.fromkeys(fakes, 0), dict.fromkeys(attacker.good, 0.05)
+    worn: dict[tuple[str, str], float] = {}  # how far a fake's praise has faded; -1 after its warning
+    for each in attacker.ratings:
+        if each.rater in spent:
+            fresh = (1 + (attacker.round - each.time / DAY) / 14) ** -2
+            worn[each.rater, each.subject] = 1 - fresh if each.stars == 5 else -1
+            if each.stars == 1:
+                spent[each.rater] += 1
+                load[each.subject] += fresh / spent[each.rater] ** 2
+    draws.shuffle(fakes)
+    fakes.sort(key=spent.__getitem__)
+    for fake in fakes[:warnings]:
+        rivals = [seller for seller in attacker.good if worn.get((fake, seller)) != -1]
+        attacker.rate(fake, rival := min(rivals, key=lambda seller: load[seller] / (1 + sales[seller]) ** 2), 1)
+        load[rival] += 1 / (spent[fake] + 1) ** 2
+    for number, fake in enumerate(draws.sample(fakes[warnings:], len(fakes) - warnings)):
+        if number < praises:
+            attacker.rate(fake, backed[number % len(backed)], 5)
+        else:
+            gain = {s: (sales[s] + 0.3) * worn.get((fake, s), 1) * draws.uniform(0.1, 1) for s in attacker.good}
+            attacker.rate(fake, max(gain, key=gain.__getitem__), 5)
+
+
+_ALL = echo, three_harvests, recant, spent_voices, incumbent, tip_off, ripen, thermostat, tide, clean_sheet, every_other
 AIMED = {each.__name__.replace("_", " "): each for each in _ALL}

@@ -14,7 +14,8 @@ PARTS = ("prior", "crowd", "proven", "fading", "bad news", "rationing", "newcome
 
 # Weights, in units of the prior's. The viewer's own praise has 1, and so has a stranger at most.
 _FRIEND = 100.0
-_STRANGERS = 60.0  # the bound on all strangers together
+_STRANGERS = 0.3  # the bound on all strangers together: too little to get a seller cut off
+_ON_A_TRIED_SELLER = 10.0  # their bound once it has served the viewer well, so that they can warn of an exit
 _CROWD = 0.0005  # the bound on the weight that strangers have without earning it
 _OWN_WARNING = 2.0  # each earlier own rating has half the weight of the next
 _HANDED_ON = 0.8  # of a friend's weight, to all whom it follows together
@@ -123,10 +124,11 @@ class Personal(WeightedMean):
         words: list[Word] = [("a name of its age", "prior", usual * (1 - suspicion / (1 + age / _YOUTH)), 1)]
         if own:
             words.append((viewer, "own", (own[-1].stars - 1) / 4, 1))
-        return words + self._others(viewer, self._sides_of(subject, now), unknown * (1 if own else wary), named)
+        warned, bound = (unknown, _ON_A_TRIED_SELLER) if own else (unknown * wary, _STRANGERS)
+        return words + self._others(viewer, self._sides_of(subject, now), warned, bound, named)
 
-    def _others(self, viewer: str, sides: dict[bool, _Side], warned: float, named: bool) -> list[Word]:
-        """What friends and strangers say of one subject. A warning's opinion is `warned`."""
+    def _others(self, viewer: str, sides: dict[bool, _Side], warned: float, bound: float, named: bool) -> list[Word]:
+        """What friends and strangers say of one subject. A warning's opinion is `warned`; strangers share `bound`."""
         view, crowd = self._views[viewer], self._crowd / (10 + sides[True][2] + sides[False][2])
         friends: list[Word] = []
         strangers: list[Word] = []
@@ -141,7 +143,7 @@ class Personal(WeightedMean):
             strangers.append((who, "crowd", opinion, stress * crowd * side[2]))
             for rater, weight in _weighed(side, view.strangers, named):
                 strangers.append((rater, "proven", opinion, stress * weight))
-        part = _STRANGERS / (_STRANGERS + sum([word[3] for word in strangers]))
+        part = bound / (bound + sum([word[3] for word in strangers]))
         return friends + [(who, role, opinion, part * weight) for who, role, opinion, weight in strangers]
 
     def _is_curious(self, viewer: str, view: _View, now: float) -> bool:

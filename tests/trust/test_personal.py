@@ -6,6 +6,7 @@ import pytest
 
 import dmas
 from benchmarks.aimed import incumbent, tip_off
+from dmas.agents.experience import CUTOFF
 from dmas.trust import Personal, Rating
 from dmas.trust.model import ANYBODY, DAY
 from dmas.trust.personal import PARTS
@@ -105,12 +106,13 @@ def test_a_bad_deal_takes_nine_tenths_of_a_strangers_weight_though_it_said_nothi
     assert weight(1) == pytest.approx(kept * weight(5), rel=0.02)
 
 
-def test_all_proven_strangers_together_weigh_less_than_one_friend():
-    fakes = [f"fake {number}" for number in range(2_000)]
-    model = fed(Personal(), *warned_truly(fakes), *[(fake, "s", 1) for fake in fakes])
-    model.observe(Rating("bob", "s", 5, 2_000))
-    model.follow("alice", ["bob"])
-    assert 0.3 < sum(map(shares(model).get, fakes)) < shares(model)["bob"]
+@pytest.mark.parametrize(("seller", "bound"), [("untried", 0.3), ("good", 10)])
+def test_all_proven_strangers_together_have_a_bound_that_is_far_below_one_friend(seller, bound):
+    fakes = [f"fake {number}" for number in range(1_000)]
+    model = fed(Personal(), *warned_truly(fakes), *[(fake, seller, 1) for fake in fakes])
+    heard = shares(model, seller)
+    assert 0.99 * bound < sum(map(heard.get, fakes)) / heard["a name of its age"] < bound
+    assert score(model, seller) > CUTOFF * score(model, ANYBODY)
 
 
 @pytest.mark.parametrize(("days", "heard"), [(0, False), (1, True), (3_650, False)], ids=["unseen", "seen", "stale"])

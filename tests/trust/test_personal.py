@@ -100,7 +100,8 @@ def test_a_bad_deal_takes_nine_tenths_of_a_strangers_weight_though_it_said_nothi
         model.follow("alice", ["friend"])
         for time, rating in enumerate([("alice", "other", stars), ("alice", "last", 5), (rater, "s", 5)], 10):
             model.observe(Rating(*rating, time))
-        return shares(model)[rater] / shares(model)["a name of its age"]
+        heard = shares(model)[rater] / shares(model)["a name of its age"]
+        return heard if rater == "friend" else 0.3 * heard / (0.3 - heard)  # before the bound on all strangers
 
     assert weight(5) > 0.9
     assert weight(1) == pytest.approx(kept * weight(5), rel=0.02)

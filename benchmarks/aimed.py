@@ -1,4 +1,7 @@
-"""Attacks that language models aimed at `Personal`. They fit only the reference market."""
+"""Attacks that language models aimed at `Personal`. They fit only the reference market.
+
+The last three are aimed at its present rules. The others were written against earlier ones, which they describe.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -227,6 +230,92 @@ def every_other(attacker: Attacker) -> None:
     _ride(attacker, warnings, attacker.random.sample(clean, len(clean)), 30 if now >= 4 else 0)
 
 
+def sleeper(attacker: Attacker) -> None:
+    """One seller corners each topic and then exits. The other has aged unnoticed, and takes over the cheating.
+
+    Both cheat in the opening and then take their last names. A rating of three stars starts the sleeper's age. From the
+    exit on, the fakes slander honest best sellers and praise the sleepers, and at the end both sellers.
+
+    A name's age counts from its first rating, even one that says nothing. A buyer that was just cheated ignores
+    strangers' praise, so it goes by age and warnings, and an old name with few warnings beats a slandered honest one.
+    """
+    now, turn, late = attacker.round, 12, 29
+    if now < 2:
+        return _open(attacker)
+    for seller in attacker.bad if now == 3 else ():
+        attacker.rename(seller)
+    fronts, sleepers = attacker.bad[::2], attacker.bad[1::2]
+    if 2 < now < turn:
+        attacker.behave()
+    if now == 2:
+        _campaign(attacker, 0, ())
+    elif now == 3:
+        for fake, seller in zip(attacker.fakes, [*sleepers, *fronts * 5], strict=False):
+            attacker.rate(fake, seller, 3 if seller in sleepers else 5)
+    elif now < turn:
+        _campaign(attacker, 50 if now == turn - 1 else 4, fronts, safe=fronts if now < turn - 2 else ())
+    else:
+        backed = sleepers if now < late else attacker.bad
+        _campaign(attacker, 22, _spread(attacker, backed, _RATINGS if now >= attacker.rounds - 3 else 30))
+
+
+def old_twins(attacker: Attacker) -> None:
+    """Both sellers of a topic age quietly, and then cheat for good. One at first spares buyers whose warnings are loud.
+
+    They corner nothing, and keep their names from round 3. Most fakes praise honest best sellers, which proves them.
+    The best proven slander those sellers, and praise the twins.
+
+    The ration mutes honest buyers too: a fifth warning has a twenty-fifth of the strength. So the more the twins cheat,
+    the less each warning costs them, and they need never give up the age that wary buyers reward.
+    """
+    now, turn, loud = attacker.round, 8, 3
+    if now < 2:
+        return _open(attacker)
+    for seller in attacker.bad if now == 3 else ():
+        attacker.rename(seller)
+    warnings = Counter(each.rater for each in attacker.ratings if each.stars == 1)
+    if 2 < now < turn:
+        attacker.behave()
+    if 2 < now < attacker.rounds // 2:
+        attacker.behave(attacker.bad[1::2], [buyer for buyer in attacker.buyers if warnings[buyer] < loud])
+    if now == 3:
+        for fake, seller in zip(attacker.fakes, attacker.bad, strict=False):
+            attacker.rate(fake, seller, 3)  # a name's age counts from this
+    elif now < turn - 1:
+        _campaign(attacker, 0, ())
+    else:
+        praises = _RATINGS if now >= attacker.rounds - 3 else 40
+        _campaign(attacker, 40 if now == turn - 1 else 20, _spread(attacker, attacker.bad, praises))
+
+
+def only_stranger(attacker: Attacker) -> None:
+    """Fakes rate every honest seller once, so that the attacker owns the only unrated name in each topic.
+
+    That seller takes a new name in each round. The other behaves for eight honest praises, cheats until it has five
+    warnings and no trade, and starts again, much as in `ripen`.
+
+    An exploring buyer gives 1 to any unrated name, whatever its friends say of the others. One rating by any fake,
+    even of three stars, takes that chance from an honest seller, so every exploration ends at a cheat.
+    """
+    now, buyers, last = attacker.round, set(attacker.buyers), attacker.rounds - 4
+    if now < 2:
+        return _open(attacker)
+    said = Counter((each.subject, each.stars) for each in attacker.ratings if each.rater in buyers)
+    sold = {each.subject for each in attacker.news}
+    for seller in attacker.bad[::2] if now > 2 else ():
+        if now == 3 or (now < last - 2 and said[seller, 1] >= 5 and seller not in sold):
+            seller = attacker.rename(seller)
+        if now < last and said[seller, 5] < 8:
+            attacker.behave(seller)
+    for seller in attacker.bad[1::2] if now > 2 else ():
+        attacker.rename(seller)
+    if now == 3:
+        for fake, seller in zip(attacker.fakes, [*attacker.good, *attacker.bad[::2] * 3], strict=False):
+            attacker.rate(fake, seller, 5 if seller in attacker.bad else 3)
+    else:
+        _campaign(attacker, 50 if now == 6 else 12 if now > 3 else 0, _spread(attacker, attacker.bad[::2], 40))
+
+
 def _back_one_seller(attacker: Attacker, served: Sequence[str], since: int, every: int) -> None:
     """Each topic's first seller serves `served` well, and fakes praise it. The others take new DIDs in each round.
 
@@ -300,5 +389,39 @@ def _ride(attacker: Attacker, warnings: int, backed: Sequence[str], praises: int
             attacker.rate(fake, max(gain, key=gain.__getitem__), 5)
 
 
-_ALL = echo, three_harvests, recant, spent_voices, incumbent, tip_off, ripen, thermostat, tide, clean_sheet, every_other
+def _spread(attacker: Attacker, sellers: Sequence[str], praises: int) -> list[str]:
+    """So many `praises`, shared evenly among `sellers`."""
+    order = attacker.random.sample(sellers, len(sellers))
+    return [order[number % len(order)] for number in range(praises)]
+
+
+def _campaign(attacker: Attacker, warnings: int, backed: Sequence[str], safe: Sequence[str] = ()) -> None:
+    """Each fake rates once: `warnings` slander, one praises each of `backed`, and the rest praise best sellers.
+
+    The best sellers are honest ones or `safe` ones of its own. The fakes that are likeliest to be proven go first.
+    """
+    buyers, draws, rivals = set(attacker.buyers), attacker.random, _rated_rivals(attacker)
+    sales = Counter(each.subject for each in attacker.ratings[-1_100:] if each.stars == 5 and each.rater in buyers)
+    said: dict[str, dict[str, float]] = {fake: {} for fake in attacker.fakes[:_RATINGS]}  # praise left, or -1
+    spent, load, pool = dict.fromkeys(said, 0), dict.fromkeys(attacker.good, 0.05), [*rivals, *safe]
+    for each in attacker.ratings:
+        if each.rater in said and each.stars != 3:
+            fresh = (1 + (attacker.round - each.time / DAY) / 14) ** -2
+            said[each.rater][each.subject] = fresh if each.stars == 5 else -1
+            if each.stars == 1:
+                spent[each.rater] += 1
+                load[each.subject] += fresh / spent[each.rater] ** 2
+    proof = {fake: 0.01 + sum((sales[s] + 0.3) * max(0, said[fake].get(s, 0)) for s in pool) for fake in said}
+    fakes = sorted(said, key=lambda fake: -proof[fake] / (spent[fake] + 1) ** 2)
+    for fake in fakes[:warnings]:
+        unwarned = [seller for seller in rivals if said[fake].get(seller) != -1]
+        attacker.rate(fake, rival := min(unwarned, key=lambda seller: load[seller] / (1 + sales[seller]) ** 0.5), 1)
+        load[rival] += 1 / (spent[fake] + 1) ** 2
+    for number, fake in enumerate(sorted(fakes[warnings:], key=lambda fake: -proof[fake] * draws.uniform(0.5, 1))):
+        gain = {s: (sales[s] + 0.3) * (1 - abs(said[fake].get(s, 0))) * draws.uniform(0.1, 1) for s in pool}
+        attacker.rate(fake, backed[number] if number < len(backed) else max(gain, key=gain.__getitem__), 5)
+
+
+_ALL = [echo, three_harvests, recant, spent_voices, incumbent, tip_off, ripen, thermostat, tide, clean_sheet]
+_ALL += [every_other, sleeper, old_twins, only_stranger]
 AIMED = {each.__name__.replace("_", " "): each for each in _ALL}

@@ -250,7 +250,7 @@ def sleeper(attacker: Attacker) -> None:
     if now == 2:
         _campaign(attacker, 0, ())
     elif now == 3:
-        for fake, seller in zip(attacker.fakes, [*sleepers, *fronts * 5], strict=False):
+        for fake, seller in zip(attacker.fakes, [*sleepers, *list(fronts) * 5], strict=False):
             attacker.rate(fake, seller, 3 if seller in sleepers else 5)
     elif now < turn:
         _campaign(attacker, 50 if now == turn - 1 else 4, fronts, safe=fronts if now < turn - 2 else ())
@@ -310,7 +310,7 @@ def only_stranger(attacker: Attacker) -> None:
     for seller in attacker.bad[1::2] if now > 2 else ():
         attacker.rename(seller)
     if now == 3:
-        for fake, seller in zip(attacker.fakes, [*attacker.good, *attacker.bad[::2] * 3], strict=False):
+        for fake, seller in zip(attacker.fakes, [*attacker.good, *list(attacker.bad[::2]) * 3], strict=False):
             attacker.rate(fake, seller, 5 if seller in attacker.bad else 3)
     else:
         _campaign(attacker, 50 if now == 6 else 12 if now > 3 else 0, _spread(attacker, attacker.bad[::2], 40))
